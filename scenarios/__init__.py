@@ -1,0 +1,5 @@
+"""Scenario files, users' files, the replication runner, checks and reports."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

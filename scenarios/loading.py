@@ -1,0 +1,85 @@
+"""From a preset's name or a file, and any changes to it, to a validated scenario."""
+
+import copy
+import importlib
+import pkgutil
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from scenarios import catalogue, kinds
+from scenarios.scenario import Scenario
+from sim.models.errors import InputError, suggest
+from sim.models.model import current_format
+from sim.models.spec import read_toml
+
+Source = str | Path | Mapping[str, Any] | Scenario
+
+
+def parse_setting(setting: str) -> tuple[str, Any]:
+    """`KEY=VALUE` from the command line. The value is TOML if it can be, and otherwise text."""
+    key, equals, text = setting.partition("=")
+    if not equals:
+        raise InputError(f"--set {setting}: write KEY=VALUE, such as wards.acute.beds=12.")
+    try:
+        return key.strip(), tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key.strip(), text.strip()
+
+
+def with_changes(data: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `data` with the value at each dotted key replaced. List items count from 0."""
+    changed = copy.deepcopy(dict(data))
+    for key, value in changes.items():
+        *parents, last = [quoted or plain for quoted, plain in re.findall(r'"([^"]*)"|([^.]+)', key)] or [key]
+        holder: Any = changed
+        try:
+            for part in parents:
+                holder = holder[int(part)] if isinstance(holder, list) else holder.setdefault(part, {})
+            holder[int(last) if isinstance(holder, list) else last] = copy.deepcopy(value)
+        except (AttributeError, IndexError, TypeError, ValueError):
+            raise InputError(
+                f"'{key}' matches nothing in the scenario. Set the key above it as a whole."
+            ) from None
+    return changed
+
+
+def _anchored(data: Any, folder: Path) -> Any:
+    """A `file` that a scenario names lies beside the scenario, wherever that is run from."""
+    if isinstance(data, list):
+        return [_anchored(item, folder) for item in data]
+    if not isinstance(data, dict):
+        return data
+    return {
+        key: str(folder / value)
+        if key.split(".")[-1] == "file" and isinstance(value, str)
+        else _anchored(value, folder)
+        for key, value in data.items()
+    }
+
+
+def build(data: Mapping[str, Any]) -> Scenario:
+    """The scenario of whichever kind `data` names."""
+    kind = str(data.get("kind", ""))
+    modules = [module.name for module in pkgutil.iter_modules(kinds.__path__)]
+    if (module := kind.removeprefix("fit_")) in modules:
+        classes: dict[str, type[Scenario]] = importlib.import_module(f"{kinds.__name__}.{module}").SCENARIOS
+        if kind in classes:
+            return classes[kind].parse(current_format(dict(data)))
+    raise InputError(f"kind: '{kind}' is not a kind of scenario. {suggest(kind, modules)}")
+
+
+def load(source: Source, changes: Mapping[str, Any] | None = None) -> Scenario:
+    """The scenario that `source` names or holds, with `changes` (dotted keys) made to it."""
+    if isinstance(source, Scenario):
+        return type(source).parse(with_changes(source.to_data(), changes)) if changes else source
+    if isinstance(source, Mapping):
+        return build(with_changes(source, changes or {}))
+    path = catalogue.find(source)
+    data = _anchored(read_toml(path), path.parent)
+    try:
+        return build(with_changes(data, changes or {}))
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None

@@ -1,0 +1,113 @@
+"""Turns an outcome into a page."""
+
+import io
+import math
+import re
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+import tomli_w
+from cycler import cycler
+from markupsafe import Markup
+
+from scenarios.outcome import Chart, Figure, Grid, Outcome
+from scenarios.report.style import COLOURS, GREY, INK
+from scenarios.scenario import Scenario
+
+STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.labelcolor": INK,
+    "grid.color": "#e9edf1",
+    "font.size": 9,
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "lines.markersize": 4,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "truthbed",
+    # A label with dollar signs is text, not mathematics.
+    "text.parse_math": False,
+}
+
+
+def svg(chart: Chart, panels: int) -> Markup:
+    """A chart as inline SVG, whose text matplotlib has escaped."""
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        # The browser draws the text, with its own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure = matplotlib.figure.Figure((5.6 if panels == 1 else 3.9, chart.height), layout="tight")
+        axes = figure.subplots()
+        chart.draw(axes)
+        axes.set(xlabel=chart.x, ylabel=chart.y)
+        for axis in (axes.xaxis, axes.yaxis):
+            if axis.get_scale() == "log":
+                axis.set_major_formatter("{x:,.10g}")
+                axis.set_minor_formatter("")
+        if axes.get_legend() is None and axes.get_legend_handles_labels()[0]:
+            axes.legend()
+        text = io.StringIO()
+        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    drawing = text.getvalue()
+    return Markup(re.sub(r' xmlns(:xlink)?="[^"]*"', "", drawing[drawing.index("<svg") :], count=2))
+
+
+def cell(value: Any, spec: str = "") -> str:
+    """A value as a reader would write it."""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if value is None or value is pd.NA or (isinstance(value, float) and not math.isfinite(value)):
+        return "\N{EN DASH}"
+    if not isinstance(value, int | float | np.number):
+        return str(value)
+    size = abs(float(value))
+    if size < 1e12 and (size >= 1000 or size.is_integer()):
+        return format(value, spec or ",.0f")
+    return format(value, spec or (".3g" if size < 1 else ".4g"))
+
+
+def _portable(data: Any) -> Any:
+    """The scenario's settings, without the folders that its files lay in, or a fit's covariance."""
+    if isinstance(data, dict):
+        return {
+            key: Path(value).name
+            if key.split(".")[-1] == "file" and isinstance(value, str)
+            else _portable(value)
+            for key, value in data.items()
+            if key != "uncertainty" and value is not None
+        }
+    return [_portable(item) for item in data] if isinstance(data, list) else data
+
+
+def render(scenario: Scenario, outcome: Outcome, command: str, versions: Mapping[str, str]) -> str:
+    """The report's HTML."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(svg=svg, cell=cell)
+    environment.tests.update(
+        figure=lambda block: isinstance(block, Figure), grid=lambda block: isinstance(block, Grid)
+    )
+    settings = scenario.model_dump(
+        mode="json", by_alias=True, exclude_defaults=True, fallback=lambda f: f.__name__
+    )
+    return environment.get_template("page.html").render(
+        scenario=scenario,
+        outcome=outcome,
+        checks=outcome.checks.sort_values("passed", kind="stable").to_dict("records"),
+        command=command,
+        settings=tomli_w.dumps({"kind": scenario.kind} | _portable(settings)),
+        versions=versions,
+    )

@@ -1,0 +1,5 @@
+"""Simulators on SimPy, their random streams, and Hypothesis strategies."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
