@@ -2,3 +2,5 @@ from .errors import InputError as InputError
 from .model import Model as Model
 from .model import Rate as Rate
 from .population import Population as Population
+from .phase_type import PhaseType as PhaseType
+from .stay_law import StayLaw as StayLaw

@@ -1,5 +1,6 @@
 """A case mix: the law of people's covariates."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -160,6 +161,13 @@ class Population(Spec):
         if any(covariate.needs() for covariate in self.covariates.values()):
             self.cases(points=1)
         return self
+
+    def only(self, names: Iterable[str]) -> "Population":
+        """These covariates, and those that they depend on."""
+        kept = set(names)
+        for name, covariate in reversed(self.covariates.items()):
+            kept.update(covariate.needs() if name in kept else ())
+        return Population(covariates={name: law for name, law in self.covariates.items() if name in kept})
 
     def _at(self, uniforms: Array) -> pd.DataFrame:
         values: dict[str, Array] = {}
