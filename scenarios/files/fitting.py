@@ -15,6 +15,8 @@ class FitScenario(Scenario):
 
     main_table: ClassVar[str]
     """`stays`, `events` or `measurements`. The last two may come with `people`."""
+    optional_columns: ClassVar[tuple[str, ...]] = ()
+    """Columns that the fit uses if the files have them."""
     data: dict[str, Any]
 
     def columns(self) -> list[str]:
@@ -26,4 +28,5 @@ class FitScenario(Scenario):
         raise NotImplementedError
 
     def run(self, runner: Runner) -> Outcome:
-        return self.analyse({name: pd.read_csv(table["file"]) for name, table in self.data.items()}, runner)
+        files = {name: table[0] if isinstance(table, list) else table for name, table in self.data.items()}
+        return self.analyse({name: pd.read_csv(table["file"]) for name, table in files.items()}, runner)
