@@ -1,0 +1,1 @@
+"""Mortality prediction from claims, after Krasowski et al. (2022)."""

@@ -1,0 +1,99 @@
+"""Which columns of `people` are offered to the funnel, and their values at the index date."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from estimators.formulas import Design, complete_rows, formula_columns
+from estimators.tables import People, Table, TableError
+from sim.models.errors import listing
+from sim.models.expressions import quote
+from sim.models.spec import Array
+from sim.models.terms import columns_of, design, labels
+
+FOLLOW_UP_COLUMNS = ("id", "entry", "exit", "died")
+MAX_LEVELS = 50
+MOST_MISSING = 0.05
+
+
+def _unusable(values: pd.Series) -> str:
+    """Why a column is not taken as a covariate unless it is named."""
+    distinct = values.nunique()
+    reasons = {
+        "dates": values.dtype.kind in "mM",
+        "often empty": values.isna().mean() > MOST_MISSING,
+        "the same for all": distinct < 2,
+        "too many levels": distinct > MAX_LEVELS
+        and pd.to_numeric(values, errors="coerce").isna().mean() > 0.5,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), "")
+
+
+def _tells_outcome(values: pd.Series, people: People) -> bool:
+    """Whether a column was plainly filled in afterwards, as a cause of death or a length of follow-up is."""
+    if values.dtype.kind in "iuf" and abs(values.corr(pd.Series(people.exit, values.index))) > 0.95:
+        return True
+    group = labels(values)[0] + 1
+    sizes, deaths = np.bincount(group), np.bincount(group, people.died)
+    fatal = (deaths == sizes) & (people.died.mean() ** sizes < 1e-4)
+    return bool(deaths[fatal].sum() > deaths.sum() / 4)
+
+
+@dataclass(frozen=True)
+class Covariates:
+    """Terms, and the levels that their categorical columns had in training."""
+
+    terms: tuple[str, ...]
+    levels: dict[str, tuple[str, ...]]
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def choose(cls, formula: str | None, people: People) -> "Covariates":
+        """Those of `formula`, or else every further column that is fit for it."""
+        frame, formulas, notes = people.table.frame, [formula or ""], []
+        if formula is None:
+            further = [name for name in frame if name not in FOLLOW_UP_COLUMNS and isinstance(name, str)]
+            reasons = {name: _unusable(frame[name]) for name in further}
+            formulas = [quote(name) for name in further if not reasons[name]]
+            if unused := [f"{name} ({reason})" for name, reason in reasons.items() if reason]:
+                notes.append(f"Not used as covariates: {listing(unused, 10)}.")
+            for name in further:
+                if not reasons[name] and name != "age" and _tells_outcome(frame[name], people):
+                    raise TableError(
+                        "people",
+                        f"'{name}' gives away who died, or when. Remove it, or name what is known at the "
+                        "index date, as in covariates = 'age + sex'.",
+                    )
+        columns = formula_columns(*formulas)
+        if outcomes := [name for name in columns if name in ("exit", "died")]:
+            raise TableError("people", f"'{outcomes[0]}' is the outcome. Take it out of the covariates.")
+        table = people.table.where(complete_rows(people.table, columns))
+        designs = [Design.from_formula(formula, table) for formula in formulas]
+        notes.append(f"Covariates, taken as known at the index date: {listing(columns, 20) or 'none'}.")
+        return cls(
+            tuple(term for found in designs for term in found.terms),
+            {column: names for found in designs for column, names in found.levels.items()},
+            tuple(notes),
+        )
+
+    def complete(self, table: Table) -> Array:
+        """Who has every covariate. A level that training never saw must not pass for the reference."""
+        complete = np.ones(len(table), bool)
+        for column in columns_of(self.terms):
+            complete &= table.column(column).notna().to_numpy()
+            if column in self.levels:
+                codes, names = labels(table.column(column))
+                unknown = np.array([name not in self.levels[column] for name in names] + [False])[codes]
+                known = listing(self.levels[column])
+                table.refuse(unknown, f"training saw no {column} {{}}. Use one of {known}.", column)
+            else:
+                table.numbers(column, allow_missing=True)
+        return complete
+
+    def at(self, people: People, rows: Array, time: float) -> Array:
+        """A column per term. `age` is the age at entry, and has grown since."""
+        frame = people.table.frame[columns_of(self.terms)].iloc[rows]
+        if "age" in frame and "age" not in self.levels:
+            frame = frame.assign(age=pd.to_numeric(frame["age"]) + (time - people.entry[rows]) / 365.25)
+        return design(self.terms, frame).astype(np.float32)
