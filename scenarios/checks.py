@@ -4,6 +4,7 @@ A scenario's checks share one 1% chance of failing a right method (Bonferroni), 
 has its limits only once it is known how many there are.
 """
 
+import bisect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ class Check:
     mcse: float
     limits: Callable[[float], tuple[float, float]]
     side: Side = "both"
+    trials: int = 0
+    """How many trials a share is of."""
 
     @classmethod
     def near(
@@ -54,18 +57,32 @@ class Check:
         cls, name: str, count: int, trials: int, expected: float, *, tolerance: float = 0, side: Side = "both"
     ) -> "Check":
         """An exact binomial test that a chance is within `tolerance` of `expected`."""
+        trials, least, most = int(trials), max(expected - tolerance, 0), min(expected + tolerance, 1)
+        if not trials:
+            return cls.near(name, math.nan, expected, side=side)
+
+        def rare(chance: float, tail: float) -> int:
+            """The smallest count that is not in the lower tail."""
+            counts = range(trials)
+            return bisect.bisect(counts, tail, key=lambda k: special.betainc(trials - k, k + 1, 1 - chance))
 
         def limits(tail: float) -> tuple[float, float]:
-            from scipy.stats import binom
+            return rare(least, tail) / trials, (trials - rare(1 - most, tail)) / trials
 
-            low = binom.ppf(tail, trials, max(expected - tolerance, 0))
-            return low / max(trials, 1), binom.isf(tail, trials, min(expected + tolerance, 1)) / max(
-                trials, 1
-            )
+        chance = min(max(expected, tolerance), 1 - tolerance) if tolerance < 0.5 else 0.5
+        mcse = math.sqrt(chance * (1 - chance) / trials)
+        return cls(name, count / trials, expected, mcse, limits, side, trials)
 
-        chance = min(max(expected, tolerance), 1)
-        mcse = math.sqrt(chance * (1 - chance) / max(trials, 1))
-        return cls(name, count / trials if trials else math.nan, expected, mcse, limits, side)
+    def detectable(self, low: float, high: float) -> float:
+        """The smallest error that falls outside these limits with chance `POWER`; NaN if none does."""
+        if n := self.trials:
+            # The binomial's spread changes with its chance. No share lies below 0 or above 1.
+            ends = [special.betaincinv(low * n, n - low * n + 1, 1 - POWER)] if low > 0 else []
+            ends += [special.betaincinv(high * n + 1, n - high * n, POWER)] if high < 1 else []
+        else:
+            margin = special.ndtri(POWER) * self.mcse
+            ends = [end for end in (low - margin, high + margin) if math.isfinite(end)]
+        return float(max((abs(end - self.expected) for end in ends), default=math.nan))
 
 
 def judge(checks: Sequence[Check]) -> pd.DataFrame:
@@ -74,15 +91,9 @@ def judge(checks: Sequence[Check]) -> pd.DataFrame:
     rows = []
     for check in checks:
         low, high = check.limits(risk / 2 if check.side == "both" else risk)
-        low, high = (
-            (-math.inf if check.side == "at_most" else low),
-            (math.inf if check.side == "at_least" else high),
-        )
-        reach = max(
-            (abs(end - check.expected) for end in (low, high) if math.isfinite(end)), default=math.nan
-        )
-        detectable = reach + special.ndtri(POWER) * check.mcse
-        passed = bool(low <= check.value <= high)
+        low = -math.inf if check.side == "at_most" else low
+        high = math.inf if check.side == "at_least" else high
+        passed, detectable = bool(low <= check.value <= high), check.detectable(low, high)
         rows.append((check.name, passed, check.value, check.expected, check.mcse, low, high, detectable))
     return pd.DataFrame(
         rows, columns=["name", "passed", "value", "expected", "mcse", "low", "high", "detectable"]

@@ -1,22 +1,47 @@
 """Running a scenario, as the command line does."""
 
+import filecmp
 import json
+import re
 import shlex
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from scenarios import output
+from scenarios.execution.batch import Batch, Task, columns_of, table_of
+from scenarios.execution.fingerprint import fingerprint
+from scenarios.execution.folder import STANDARD, Folder, identity
 from scenarios.loading import Source, load
 from scenarios.outcome import Outcome
 from scenarios.runner import Runner
+from scenarios.scenario import MAX_REPLICATIONS
+from sim.models.errors import InputError, listing, suggest
 from sim.streams import Streams
 
 
 def _changes(set: Mapping[str, Any] | None, **options: int | None) -> dict[str, Any]:
     return {**(set or {}), **{key: value for key, value in options.items() if value is not None}}
+
+
+def _streams(seed: int, replication: int) -> Streams:
+    if not 0 <= replication < MAX_REPLICATIONS:
+        raise InputError(f"There is no replication {replication}. They are numbered from 0.")
+    return Streams(seed, replication)
+
+
+def default_folder(
+    name_or_path: Source, *, seed: int | None = None, set: Mapping[str, Any] | None = None
+) -> Path:
+    """A folder under results/ that no other scenario has, and that this one finds again to resume."""
+    scenario = load(name_or_path, _changes(set, seed=seed))
+    name = Path(name_or_path).stem if isinstance(name_or_path, str | Path) else scenario.kind
+    digest = fingerprint(sorted(identity(scenario).items()))
+    return Path("results", re.sub(r"[\W_]+", "-", name)[:60] + f"-{digest[:8]}")
 
 
 def run(
@@ -27,27 +52,99 @@ def run(
     replications: int | None = None,
     set: Mapping[str, Any] | None = None,
     workers: int | None = None,
+    scheduler: str | None = None,
+    timeout: float | None = None,
+    overwrite: bool = False,
     progress: bool = False,
     command: str = "",
 ) -> Outcome:
-    """Run a preset, a TOML file, a mapping of the same keys, or a scenario; `out` gets its files.
+    """Run a preset, a TOML file, a mapping of the same keys, or a scenario.
 
-    `set` maps dotted keys to new values. `command` is what the report gives as the way to reproduce it.
+    `out` gets its files, and its replications as they finish, from which the same call resumes. Another
+    scenario's folder is refused, unless `overwrite`. `set` maps dotted keys to new values. `timeout` is in
+    seconds a replication. `command` is what the report gives as the way to reproduce it.
     """
     changes = _changes(set, seed=seed, replications=replications)
     scenario = load(name_or_path, changes)
-    if out is not None:
-        output.prepare(Path(out))
-    with Runner(scenario.seed, workers=workers, progress=progress) as runner:
+    runner = Runner(scenario.seed, workers, progress, scheduler, timeout)
+    folder = None if out is None else Folder(Path(out), identity(scenario), overwrite)
+    if folder:
+        folder.check()
+        output.prepare(folder.path)
+    # What is worked out from a user's files may be about individuals, so it is not left on disk.
+    runner.folder = None if scenario.kind.startswith("fit_") else folder
+    with runner:
         outcome = scenario.run(runner)
-    if out is not None:
+    if folder:
         if not command and isinstance(name_or_path, str | Path):
-            settings = [
-                word for key, value in changes.items() for word in ("--set", f"{key}={json.dumps(value)}")
-            ]
+            settings = [word for key, value in changes.items() for word in ("--set", f"{key}={_toml(value)}")]
             command = shlex.join(["truthbed", "run", Path(name_or_path).name, *settings])
-        output.write(Path(out), scenario, outcome, command)
+        files = [*STANDARD, *(f"{name}.csv" for name in outcome.tables), *["model.toml"] * bool(outcome.fit)]
+        folder.claim(files)
+        output.write(folder.path, scenario, outcome, command)
+        folder.tidy(files)
     return outcome
+
+
+def _toml(value: Any) -> str:
+    """A value on one line, as `--set` reads it."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{json.dumps(str(key))} = {_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value) if isinstance(value, str | bool) else str(value)
+
+
+class _Reached(BaseException):
+    """Ends a scenario at the task that is wanted."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+
+@dataclass
+class _Seeker(Runner):
+    """Runs a scenario as far as one part, since that part may rest on those before it."""
+
+    part: str | None = None
+    passed: list[str] = field(default_factory=list)
+
+    def stream(
+        self, name: str, task: Task, replications: int | range, guarded: bool = False
+    ) -> Iterator[Batch]:
+        if self.part in (None, name):
+            raise _Reached(task)
+        self.passed.append(name)
+        return super().stream(name, task, replications, guarded)
+
+
+def rerun(
+    name_or_path: Source,
+    replication: int,
+    *,
+    part: str | None = None,
+    seed: int | None = None,
+    set: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """One replication's rows, worked out in this process. Its error, if it has one, is raised.
+
+    `part` is a name that the progress bar showed. The default is the first; in a study, every setting.
+    """
+    scenario = load(name_or_path, _changes(set, seed=seed))
+    streams = _streams(scenario.seed, replication)
+    with _Seeker(scenario.seed, part=part) as seeker:
+        if hasattr(scenario, "rerun"):
+            return scenario.rerun(streams, part)
+        try:
+            scenario.run(seeker)
+        except _Reached as reached:
+            task = reached.task
+        else:
+            problem = (
+                f"has no part '{part}'. {suggest(part, seeker.passed)}" if part else "has no replications."
+            )
+            raise InputError(f"The scenario {problem}")
+        return table_of([columns_of(task(streams), replication)])
 
 
 def simulate(
@@ -57,10 +154,29 @@ def simulate(
     seed: int | None = None,
     replication: int = 0,
     set: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
 ) -> dict[str, pd.DataFrame]:
-    """The tables of one replication; with `out`, also as CSV files there."""
+    """The tables of one replication; with `out`, also as CSV files there, where they replace no others."""
     scenario = load(name_or_path, _changes(set, seed=seed))
-    tables = scenario.simulate(Streams(scenario.seed, replication))
+    tables = scenario.simulate(_streams(scenario.seed, replication))
     if out is not None:
+        if not overwrite:
+            _refuse_to_replace(Path(out), tables)
         output.write_tables(Path(out), tables)
     return tables
+
+
+def _refuse_to_replace(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
+    """A file called people.csv may well be the user's own."""
+    with tempfile.TemporaryDirectory() as scratch:
+        there = {name: table for name, table in tables.items() if (folder / f"{name}.csv").is_file()}
+        output.write_tables(Path(scratch), there)
+        other = [
+            new.name
+            for new in sorted(Path(scratch).iterdir())
+            if not filecmp.cmp(new, folder / new.name, False)
+        ]
+    if other:
+        raise InputError(
+            f"{folder} holds a different {listing(other)}. Name another --out, or add --overwrite."
+        )

@@ -1,0 +1,1 @@
+"""What the runner stands on: batches, worker processes, and saved results."""

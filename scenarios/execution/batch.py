@@ -1,0 +1,92 @@
+"""A run of consecutive replications, as one worker does them."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sim.models.spec import Array
+from sim.streams import Streams
+
+Task = Callable[[Streams], pd.DataFrame | Mapping[str, Any]]
+"""One replication: a function from its streams to rows (a DataFrame, or a mapping of columns)."""
+
+MACHINE_FAULTS = (MemoryError, OSError, ImportError)
+"""These may not happen again, so the batch that met one is not saved."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`failures` maps replications to causes. `lasting` is whether another try must give the same."""
+
+    numbers: range
+    rows: pd.DataFrame
+    failures: Mapping[int, str]
+    seconds: float = 0
+    lasting: bool = True
+
+    @classmethod
+    def join(cls, batches: Sequence["Batch"]) -> "Batch":
+        """Neighbouring batches as one."""
+        tables = [batch.rows for batch in batches if len(batch.rows)] or [batches[0].rows]
+        return cls(
+            range(batches[0].numbers.start, batches[-1].numbers.stop),
+            pd.concat(tables, ignore_index=True).infer_objects(),
+            {number: cause for batch in batches for number, cause in batch.failures.items()},
+            sum(batch.seconds for batch in batches),
+            all(batch.lasting for batch in batches),
+        )
+
+    def within(self, start: int, stop: int) -> "Batch":
+        """The part from `start` up to `stop`."""
+        numbers = range(max(start, self.numbers.start), min(stop, self.numbers.stop))
+        first, last = np.searchsorted(self.rows["replication"].to_numpy(), [start, stop])
+        failures = {number: self.failures[number] for number in numbers if number in self.failures}
+        return Batch(numbers, self.rows.iloc[first:last], failures)
+
+
+def cause(error: BaseException) -> str:
+    """An error, as the table of failures gives it."""
+    return f"{type(error).__name__}: {error}"[:500].removesuffix(": ")
+
+
+def columns_of(result: pd.DataFrame | Mapping[str, Any], number: int) -> dict[str, Array]:
+    """Arrays and not a frame, which would cost more to make than a small replication does."""
+    columns = {}
+    for name, values in result.items():
+        array = np.array(values, ndmin=1)
+        # NumPy would turn a missing value among texts into the text 'nan'.
+        columns[name] = np.array(values, object, ndmin=1) if array.dtype.kind == "U" else array
+    (rows,) = shape = np.broadcast_shapes((1,), *(array.shape for array in columns.values()))
+    columns.pop("replication", None)
+    return {"replication": np.full(rows, number)} | {
+        name: array if array.shape == shape else array.repeat(rows) for name, array in columns.items()
+    }
+
+
+def table_of(parts: Sequence[Mapping[str, Array]]) -> pd.DataFrame:
+    """The parts' rows, one after another. A column that a part lacks is empty there."""
+    parts = [part for part in parts if len(part["replication"])] or [{"replication": np.empty(0, int)}]
+    return pd.DataFrame(
+        {
+            name: np.concatenate(
+                [part[name] if name in part else np.full(len(part["replication"]), np.nan) for part in parts]
+            )
+            for name in dict.fromkeys(name for part in parts for name in part)
+        }
+    ).infer_objects()
+
+
+def run_batch(task: Task, seed: int, numbers: range) -> Batch:
+    """Run these replications here. One that raises is a failure, and the rest go on."""
+    started, parts, failures, lasting = time.perf_counter(), [], {}, True
+    for number in numbers:
+        try:
+            parts.append(columns_of(task(Streams(seed, number)), number))
+        except (Exception, SystemExit) as error:
+            failures[number] = cause(error)
+            lasting &= not isinstance(error, MACHINE_FAULTS)
+    return Batch(numbers, table_of(parts), failures, time.perf_counter() - started, lasting)
