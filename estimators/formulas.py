@@ -196,6 +196,8 @@ class Design:
         cls, terms: Sequence[str], table: Table, levels: dict[str, tuple[str, ...]] | None = None
     ) -> "Design":
         raw = design(terms, table.frame)
+        if not terms:
+            return cls((), raw, np.zeros(0), np.ones(0), {})
         for term, values in zip(terms, raw.T, strict=True):
             table.refuse(
                 ~np.isfinite(values), f"'{term}' has no finite value. Correct the row, or the formula."

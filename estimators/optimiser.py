@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from sim.models.errors import InputError
+from sim.models.kernels import kernel
 from sim.models.spec import Array
 
 
@@ -61,23 +61,38 @@ TOLERANCE = 1e-6
 UNBOUNDED = Bounds()
 
 
+@kernel
 def _step(gradient: Array, curvature: Array, low: Array, high: Array, damping: float) -> Array:
-    """The damped Newton step within a box: what leaves it is held at the wall, and the rest re-solved."""
-    matrix = curvature.copy()
-    matrix.flat[:: len(gradient) + 1] += damping * curvature.diagonal() + 1e-10
-    step = np.zeros_like(gradient)
-    free = ~(((low == 0) & (gradient <= 0)) | ((high == 0) & (gradient >= 0)))
-    while free.any():
-        step[free] = 0
-        _, solved, failed = lapack.dposv(matrix[free][:, free], (gradient - matrix @ step)[free])
-        if failed:
-            return np.zeros_like(gradient)
-        step[free] = solved
-        outside = (step < low) | (step > high)
-        if not outside.any():
-            break
-        step = np.minimum(np.maximum(step, low), high)
-        free &= ~outside
+    """The damped Newton step within a box: what leaves it is held at the wall, and the rest re-solved.
+
+    Compiled, because a multi-start on a small sample spends more time here than in its likelihood.
+    """
+    size = len(gradient)
+    step, free, system = np.zeros(size), np.zeros(size), np.zeros((size, size + 1))
+    for i in range(size):
+        free[i] = (low[i] < 0 or gradient[i] > 0) and (high[i] > 0 or gradient[i] < 0)
+    left_the_box = True
+    while left_the_box:
+        for i in range(size):
+            system[i, size] = gradient[i] if free[i] else step[i]
+            for j in range(size):
+                system[i, j] = free[i] * curvature[i, j]
+            system[i, i] += damping * curvature[i, i] + 1e-10 if free[i] else 1
+        for i in range(size):
+            if not system[i, i] > 0:
+                return np.zeros(size)
+            for below in range(i + 1, size):
+                factor = system[below, i] / system[i, i]
+                for j in range(i, size + 1):
+                    system[below, j] -= factor * system[i, j]
+        for i in range(size - 1, -1, -1):
+            step[i] = system[i, size] / system[i, i]
+            for above in range(i):
+                system[above, size] -= system[above, i] * step[i]
+        left_the_box = False
+        for i in range(size):
+            if free[i] and (step[i] < low[i] or step[i] > high[i]):
+                step[i], free[i], left_the_box = min(max(step[i], low[i]), high[i]), 0, True
     return step
 
 

@@ -1,9 +1,12 @@
 """The one way that this project compiles a loop."""
 
+import multiprocessing
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,3 +27,21 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """A small part of a kernel, pasted in where it is called, which saves counting references to arrays."""
     return cast(Function, numba.njit(inline="always", error_model="numpy", fastmath=_REORDER)(function))
+
+
+class _FirstCompilation(event.Listener):
+    """Explains the pause, once, when a kernel is not in the cache."""
+
+    said = False
+
+    def on_start(self, compiling: Any) -> None:
+        ours = compiling.data["dispatcher"].py_func.__module__.startswith(("sim.", "estimators."))
+        if ours and not self.said and multiprocessing.parent_process() is None:
+            self.said = True
+            print("Compiling for the first time; later runs start faster.", file=sys.stderr)
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _FirstCompilation())

@@ -130,6 +130,12 @@ class Model(Spec):
             )
         return interval_table(estimates, se, link, level)
 
+    def population_with(self, changes: Mapping[str, Any]) -> Population:
+        """The model's case mix, with other values or laws for some covariates."""
+        return Population.parse(
+            {"covariates": {**(self.population.covariates if self.population else {}), **changes}}
+        )
+
     def check_covariates(self, terms: Iterable[str], table: Any) -> None:
         """Refuse a table in which a covariate of `terms` is absent, empty, or has an unknown level."""
         for column in columns_of(terms):

@@ -29,7 +29,7 @@ class Entry(Spec):
 
     shares: Shares | None = None
     cloglog: dict[str, Effects] | None = None
-    """In turn, each phase takes 1 - exp(-exp(its linear predictor)) of those left; `rest` takes the others."""
+    """In turn, each phase takes 1 - exp(-exp(its predictor)) of those left; `rest` takes the others."""
     rest: str | None = None
     by: str | None = None
     cases: dict[str, "Entry"] | None = None
@@ -218,10 +218,8 @@ class PhaseType(Model):
         """Weighted rows that stand for a case mix; see `law`."""
         if isinstance(mix, pd.DataFrame):
             return mix, np.full(len(mix), 1 / len(mix))
-        if not isinstance(mix, Population):
-            own = self.population.covariates if self.population else {}
-            mix = Population.parse({"covariates": {**own, **(mix or {})}})
-        return mix.only(columns_of(self.terms())).cases()
+        population = mix if isinstance(mix, Population) else self.population_with(mix or {})
+        return population.only(columns_of(self.terms())).cases()
 
     def law(self, mix: Mix = None) -> StayLaw:
         """The exact law of a stay, averaged over a case mix.

@@ -1,0 +1,195 @@
+"""Kind `stays`: simulate a ward, check its compliance counts, and refit its stays."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, model_validator
+
+from estimators.fit import Fit
+from estimators.phase_type.fitting import fit_phase_type
+from estimators.phase_type.options import Options, Structure
+from estimators.phase_type.stays import Recorded
+from scenarios.kinds.stays.counts import Counting, judge_counts
+from scenarios.kinds.stays.curves import Curves, curves_section
+from scenarios.kinds.stays.quantities import Quantities, Targets, by_exit, percent
+from scenarios.outcome import KeyFigure, Outcome, Section
+from scenarios.recovery import RecoveryScenario, converged
+from scenarios.runner import Runner
+from sim.models.errors import listing, suggest
+from sim.models.phase_type import PhaseType
+from sim.models.population import Population
+from sim.models.spec import Positive, Spec
+from sim.streams import Streams
+
+MAX_PATIENTS = 20_000_000
+# Assumed: Wald intervals are judged for a rate known to within this share of itself.
+PINNED_DOWN = 0.25
+# The cohort that tells how much a ward's stays can reveal is at least this large.
+PILOT_PATIENTS = 40_000
+
+
+class Larger(Spec):
+    """A second study, with `times` as many patients, for the parameters that the first cannot pin down."""
+
+    times: float = Field(gt=1)
+    replications: int = Field(20, ge=2, le=100_000)
+
+
+class StaysScenario(RecoveryScenario):
+    kind: Literal["stays"] = "stays"
+    title: str = "Stays and target compliance"
+    model: PhaseType
+    population: Population | None = None
+    rate: Positive = 1
+    days: Positive = 1826
+    recorded: Recorded = "exact"
+    cluster: float = Field(1, ge=1)
+    targets: Targets | None = None
+    compliance: float = Field(0.95, gt=0, lt=1)
+    count_replications: int = Field(200, ge=2, le=1_000_000)
+    fit: Options = Options()
+    larger: Larger | None = None
+    curves: Curves = Curves()
+
+    @model_validator(mode="after")
+    def _runnable(self) -> Self:
+        if self.rate * self.days * (self.larger.times if self.larger else 1) > MAX_PATIENTS:
+            raise ValueError(f"a run may have {MAX_PATIENTS:,} patients at most. Lower `rate` or `days`.")
+        known = self.quantities and self.true_model.population_with({}).covariates
+        for name in {self.curves.panels, self.curves.along} - {None, *known}:
+            raise ValueError(f"curves: the population has no '{name}'. {suggest(str(name), known)}")
+        return self
+
+    @cached_property
+    def true_model(self) -> PhaseType:
+        return self.model.replace(population=self.population or self.model.population, uncertainty=None)
+
+    @cached_property
+    def quantities(self) -> Quantities:
+        model, law = self.true_model, self.true_model.law()
+        taken = tuple(exit for exit, share in law.exit_shares().items() if share > 0)
+        targets = self.targets or {exit: float(f"{law.given(exit=exit).quantile(0.8):.2g}") for exit in taken}
+        return Quantities(*model.cases(), taken, by_exit(targets, model.exits), self.compliance)
+
+    @cached_property
+    def fits_own_structure(self) -> bool:
+        return not self.fit.structure and not self.fit.phases and not self.fit.columns()
+
+    @cached_property
+    def parameters(self) -> dict[str, float]:
+        """Those that a refit can be held to: a free Coxian's are not unique."""
+        is_free = Structure.parse(self.model).is_coxian and len(self.model.phases) > 1
+        return self.model.parameters() if self.fits_own_structure and not is_free else {}
+
+    def _stays(self, streams: Streams, **changes: Any) -> pd.DataFrame:
+        from sim.flow import simulate_stays
+
+        settings = {"rate": self.rate, "days": self.days, "recorded": self.recorded, "cluster": self.cluster}
+        return simulate_stays(self.true_model, rng=streams, **settings | changes)
+
+    def _fit(self, stays: pd.DataFrame) -> Fit[PhaseType]:
+        own = {"structure": self.true_model} if self.fits_own_structure else {}
+        return fit_phase_type(
+            stays, **dict(self.fit) | {"recorded": self.fit.recorded or self.recorded} | own
+        )
+
+    def simulate(self, streams: Streams) -> dict[str, pd.DataFrame]:
+        return {"stays": self._stays(streams)}
+
+    def truth(self) -> Mapping[str, float]:
+        return self.quantities.of(self.true_model) | self.parameters
+
+    def estimate(self, tables: Mapping[str, pd.DataFrame], streams: Streams) -> pd.DataFrame:
+        fit = converged(self._fit(tables["stays"]))
+        return pd.concat([self.quantities.intervals(fit.model), *([fit.table()] if self.parameters else [])])
+
+    @cached_property
+    def counting(self) -> Counting:
+        tail = min(float(self.true_model.law().quantile(0.9999)), self.days)
+        return Counting(self.model.exits, self.quantities.targets, self.days, self.days + tail)
+
+    def _count(self, streams: Streams) -> dict[str, Any]:
+        return self.counting.count(
+            self._stays(streams.within("counts"), days=self.counting.horizon, recorded="exact")
+        )
+
+    def _looseness(self) -> pd.Series:
+        """For each parameter, the relative error that this many patients leave in the rate that it belongs to.
+
+        It comes from a separate, large cohort, so that what is checked does not depend on how the checks turn out.
+        """
+        if not self.parameters:
+            return pd.Series(dtype=float)
+        times = max(1, PILOT_PATIENTS / (self.rate * self.days))
+        fit = self._fit(self._stays(Streams(self.seed).within("pilot"), rate=self.rate * times, cluster=1))
+        slots, se = self.model.slots(), fit.bse.reindex(list(self.parameters)).fillna(np.inf) * np.sqrt(times)
+        with np.errstate(divide="ignore"):
+            own = {
+                name: se[name] / (value if slots[name].link == "log" else value * (1 - value))
+                for name, value in self.parameters.items()
+                if slots[name].link != "identity"
+            }
+        own |= {name.removesuffix(".Intercept"): se[name] for name in slots if name.endswith(".Intercept")}
+        owners = {name: [e for rate, e in own.items() if f"{name}.".startswith(f"{rate}.")] for name in slots}
+        return pd.Series({name: max(errors, default=0 * se[name]) for name, errors in owners.items()}).fillna(
+            np.inf
+        )
+
+    def run(self, runner: Runner) -> Outcome:
+        law, streams, patients = self.true_model.law(), Streams(self.seed), self.rate * self.days
+        counted = runner.replicate("Counts", self._count, self.count_replications)
+        counts, tests, counts_section = judge_counts(
+            self.counting, counted.rows, law, self.rate, streams("shape")
+        )
+        sections = [curves_section(self.true_model, self.curves, self.compliance, streams), counts_section]
+
+        studies, looseness = {patients: self}, self._looseness()
+        if larger := self.larger:
+            more = self.replace(rate=self.rate * larger.times, replications=larger.replications, larger=None)
+            studies[patients * larger.times] = more
+        results, failures, sentences = [], [counted.failures.assign(patients=round(patients))], []
+        for size, study in studies.items():
+            loose = list(looseness.index[looseness * np.sqrt(patients / size) > PINNED_DOWN])
+            recovered = study.recover(runner, f"Refits of {size:,.0f} patients", unchecked=loose)
+            tests += recovered.tests
+            sections.append(
+                Section(recovered.section.title, [*self._caveats(size, loose), *recovered.section.blocks])
+            )
+            results.append(recovered.performance.assign(patients=round(size)))
+            failures.append(recovered.failures.assign(patients=round(size)))
+            sentences.append(recovered.sentence)
+
+        met, missed = (
+            counts.loc[counts["result"] == result, "expected"].sum() for result in ("met", "missed")
+        )
+        target, failed = float(law.quantile(self.compliance)), pd.concat(failures)
+        return Outcome(
+            f"Of {patients:,.0f} patients, expect {met:,.0f} to meet the target for their exit and {missed:,.0f} to "
+            f"miss it. A single target that {percent(self.compliance)} could meet would be {target:,.1f} days.",
+            pd.concat(results, ignore_index=True),
+            sections,
+            [
+                KeyFigure("Meet their target", f"{met / (met + missed):.1%}", "of those with a target"),
+                KeyFigure("Mean stay", f"{law.mean():,.1f} days", f"median {law.quantile(0.5):,.1f}"),
+                KeyFigure(f"Target for {percent(self.compliance)}", f"{target:,.1f} days", "over all exits"),
+                KeyFigure("Beds in use", f"{law.occupancy(self.rate):,.1f}", "on average, with no limit"),
+            ],
+            tests,
+            [f"{len(counted.failures):,} runs of the ward failed."] if len(counted.failures) else [],
+            tables={"counts": counts} | ({"failures": failed} if len(failed) else {}),
+        )
+
+    def _caveats(self, patients: float, loose: list[str]) -> list[str]:
+        if not self.parameters:
+            return [
+                "Different rates can give the same stays, so the fit is judged on what follows from them."
+            ]
+        if not loose:
+            return [f"{patients:,.0f} patients are enough to pin down every parameter."]
+        return [
+            f"{patients:,.0f} patients cannot pin down {listing(loose, 20)}: a separate large cohort shows that the "
+            f"standard error would exceed {percent(PINNED_DOWN)} of the rate concerned. These are shown and not checked."
+        ]
