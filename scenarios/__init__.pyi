@@ -4,3 +4,8 @@ from .loading import load as load
 from .outcome import Outcome as Outcome
 from .running import run as run
 from .running import simulate as simulate
+from .kinds.study.elsewhere import Estimates as Estimates
+from .kinds.study.scenario import Study as Study
+from .measures import performance as performance
+from .recovery import RecoveryScenario as RecoveryScenario
+from .running import rerun as rerun

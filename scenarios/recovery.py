@@ -9,8 +9,8 @@ import pandas as pd
 
 from estimators.fit import Fit
 from scenarios.checks import Check
+from scenarios.measures import completed, performance
 from scenarios.outcome import Figure, Grid, Section
-from scenarios.performance import completed, performance
 from scenarios.report.performance import failure_grid, lollipop_chart, performance_grid
 from scenarios.runner import Runner
 from scenarios.scenario import Scenario
@@ -90,7 +90,7 @@ def recovery_checks(
         truth, by_name = rows["truth"].iloc[0], rows.set_index("measure")
         mean, spread, coverage = (by_name.loc[key] for key in ("mean", "empirical_se", "coverage"))
         slack = BIAS_IN_SE * spread["estimate"] + ROUNDING * abs(truth)
-        n, covered = coverage["n"], np.nan_to_num(coverage["estimate"]) * coverage["n"]
+        n, covered = coverage["nsim"], np.nan_to_num(coverage["estimate"]) * coverage["nsim"]
         tests += [
             Check.near(
                 f"{name}: mean of {estimand}",
@@ -98,7 +98,7 @@ def recovery_checks(
                 truth,
                 mean["mcse"],
                 tolerance=slack,
-                df=mean["n"] - 1,
+                df=mean["nsim"] - 1,
             ),
             Check.share(
                 f"{name}: coverage of {estimand}", round(covered), n, level, tolerance=COVERAGE_SLACK

@@ -65,8 +65,10 @@ def test_failures_and_missing_intervals_are_shown(tmp_path):
     assert "RuntimeError: &lt;no&gt; fit" in page
     assert "No interval" in page
     first = outcome.results[outcome.results["estimand"] == "mean 0"].set_index("measure")
-    assert first.loc["failure_rate", "n"] == 100 > first.loc["bias", "n"] > first.loc["coverage", "n"]
-    assert first.loc["failure_rate", "estimate"] == pytest.approx(1 - first.loc["bias", "n"] / 100)
+    assert (
+        first.loc["failure_rate", "nsim"] == 100 > first.loc["bias", "nsim"] > first.loc["coverage", "nsim"]
+    )
+    assert first.loc["failure_rate", "estimate"] == pytest.approx(1 - first.loc["bias", "nsim"] / 100)
 
 
 @given(st.integers(1, 3000), st.floats(0.01, 0.99), st.floats(0, 0.05))

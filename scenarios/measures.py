@@ -14,6 +14,7 @@ from sim.models.spec import Array
 Measure = tuple[str, float, float]
 Truth = float | Mapping[str, float] | None
 NUMBERS = ("truth", "estimate", "se", "low", "high")
+RESERVED = (*NUMBERS, "replication", "measure", "mcse", "nsim")
 
 
 def completed(estimates: pd.DataFrame, truth: Truth = None, level: float = 0.95) -> pd.DataFrame:
@@ -105,7 +106,7 @@ def performance(
     null: float = 0,
     without_interval: Literal["drop", "keep"] = "drop",
 ) -> pd.DataFrame:
-    """A row per setting (the columns `by`), estimand, method and measure: `estimate`, `mcse` and `n`.
+    """A row per setting (the columns `by`), estimand, method and measure: `estimate`, `mcse` and `nsim`.
 
     `estimates` has `estimate`, and any of `se`, `low`, `high`, `truth`, `estimand`, `method` and
     `replication`. An empty estimate is a failure. Where a method gives an interval in only some rows,
@@ -119,6 +120,8 @@ def performance(
     keys = [*([by] if isinstance(by, str) else by), *(key for key in ("estimand", "method") if key in table)]
     keys = list(dict.fromkeys(reversed(keys)))[::-1]
     for key in keys:
+        if key in RESERVED:
+            raise InputError(f"A setting cannot be called '{key}', as a column of the results is. Rename it.")
         table.refuse(table.column(key).isna(), f"'{key}' is empty. Fill it in.")
     if "replication" in table:
         twice = rows.duplicated([*keys, "replication"])
@@ -155,4 +158,4 @@ def performance(
                 found.append((*labels, shown, "relative_precision", *gain, len(mine)))
     position = {labels: i for i, labels in enumerate(kept)}
     found.sort(key=lambda row: position[row[: len(keys)]])
-    return pd.DataFrame(found, columns=[*keys, "truth", "measure", "estimate", "mcse", "n"])
+    return pd.DataFrame(found, columns=[*keys, "truth", "measure", "estimate", "mcse", "nsim"])

@@ -1,0 +1,5 @@
+"""Simulation studies: a grid of settings crossed with methods, all on the same simulated data."""
+
+from scenarios.kinds.study.scenario import Study
+
+SCENARIOS = {"study": Study}

@@ -1,0 +1,160 @@
+import errno
+import os
+import socket
+import time
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from scenarios import runner as running
+from scenarios.execution.fingerprint import fingerprint
+from scenarios.execution.folder import Folder
+from scenarios.runner import Runner
+from sim.models.errors import InputError
+from sim.streams import Streams
+
+
+def draw(streams):
+    if streams.replication % 10 == 7:
+        raise ValueError("seven")
+    return {"x": streams("x").normal(size=2), "label": ["a", np.nan], "count": streams.replication}
+
+
+def replicate(task, count, folder=None, **options):
+    with Runner(1, **{"workers": 1} | options, folder=folder and Folder(folder, {"kind": "test"})) as runner:
+        return runner.replicate("test", task, count)
+
+
+def ran_here(monkeypatch):
+    ran, real = [], running.run_batch
+    monkeypatch.setattr(running, "run_batch", lambda *given: ran.extend(given[2]) or real(*given))
+    return ran
+
+
+def test_rows_and_failures():
+    done = replicate(draw, 20)
+    assert done.failures.to_dict("list") == {"replication": [7, 17], "cause": ["ValueError: seven"] * 2}
+    third = done.rows[done.rows["replication"] == 3]
+    assert list(third["x"]) == list(Streams(1, 3)("x").normal(size=2))
+    assert list(third["label"].isna()) == [False, True]
+    assert list(third["count"]) == [3, 3]
+
+
+def test_chunks_are_fixed_whatever_the_pace():
+    with Runner(1, workers=1) as runner:
+        chunks = [batch.rows["replication"] for batch in runner.batches("test", draw, range(30, 160))]
+    assert [(chunk.min(), chunk.max()) for chunk in chunks] == [(30, 49), (50, 99), (100, 149), (150, 159)]
+
+
+def test_a_task_that_always_fails_is_given_up(monkeypatch):
+    ran = ran_here(monkeypatch)
+    with pytest.raises(InputError, match=r"Every replication.*ZeroDivisionError"):
+        replicate(lambda streams: 1 / 0, 1_000_000)
+    assert len(ran) < 10_000
+
+
+def test_a_tiny_job_stays_in_this_process_on_one_thread():
+    def task(streams):
+        return {"pid": os.getpid(), "threads": max(pool["num_threads"] for pool in threadpool_info())}
+
+    with threadpool_limits(2):
+        rows = replicate(task, 2, workers=None).rows
+    assert set(rows["pid"]) == {os.getpid()}
+    assert set(rows["threads"]) == {1}
+
+
+def test_crashes_and_hangs_are_failures_and_the_rest_go_on(tmp_path):
+    once = tmp_path / "once"
+
+    def task(streams):
+        if streams.replication == 11 or (streams.replication == 3 and not once.exists()):
+            once.touch()
+            os._exit(9)
+        time.sleep(600 * (streams.replication == 25))
+        return {"x": streams("x").normal(), "threads": max(pool["num_threads"] for pool in threadpool_info())}
+
+    done = replicate(task, 30, workers=1, timeout=2)
+    assert list(done.failures["replication"]) == [11, 25]
+    assert [cause[:9] for cause in done.failures["cause"]] == ["Killed it", "Timed out"]
+    assert list(done.rows["x"]) == [Streams(1, r)("x").normal() for r in range(30) if r not in (11, 25)]
+    assert set(done.rows["threads"]) == {1}
+
+
+def test_a_run_is_extended_and_shortened_without_repeating_work(tmp_path, monkeypatch):
+    replicate(draw, 40, tmp_path)
+    whole, ran = replicate(draw, 100), ran_here(monkeypatch)
+    extended = replicate(draw, 100, tmp_path)
+    assert ran == list(range(40, 100))
+    pd.testing.assert_frame_equal(extended.rows, whole.rows, check_exact=True)
+    pd.testing.assert_frame_equal(extended.failures, whole.failures)
+    assert list(replicate(draw, range(15, 19), tmp_path).rows["replication"].unique()) == [15, 16, 18]
+    assert len(ran) == 60
+
+
+def test_a_file_cut_short_is_run_again(tmp_path):
+    before = replicate(draw, 40, tmp_path)
+    path = sorted(tmp_path.rglob("*.parquet"))[1]
+    path.write_bytes(path.read_bytes()[:100])
+    pd.testing.assert_frame_equal(replicate(draw, 40, tmp_path).rows, before.rows)
+
+
+def test_a_full_disk_leaves_only_whole_files_and_resumes(tmp_path, monkeypatch):
+    real = pq.write_table
+
+    def fills(table, path, **options):
+        if list(tmp_path.rglob("*.parquet")):
+            path.write_bytes(b"PAR1")
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        real(table, path, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(pq, "write_table", fills)
+        with pytest.raises(InputError, match=r"No space left.*resumes"):
+            replicate(draw, 30, tmp_path)
+    assert [path.suffix for path in tmp_path.glob("replications/*/*")] == [".parquet"]
+    ran = ran_here(monkeypatch)
+    assert replicate(draw, 30, tmp_path).rows["replication"].nunique() == 27
+    assert ran == list(range(1, 30))
+
+
+def test_a_fault_of_the_machine_is_tried_again(tmp_path):
+    def task(streams):
+        return {"x": len((tmp_path / "needed").read_text()) if streams.replication == 4 else 0}
+
+    assert list(replicate(task, 9, tmp_path / "out").failures["replication"]) == [4]
+    (tmp_path / "needed").write_text("here")
+    assert replicate(task, 9, tmp_path / "out").rows["x"].sum() == 4
+
+
+def compiled(source):
+    scope = {"__name__": "__main__"}
+    exec(source, scope)
+    return fingerprint(scope["f"])
+
+
+def test_a_fingerprint_follows_what_a_function_does():
+    source = "import numpy\nK = numpy.ones(2)\ndef g(x): return x * K\ndef f(x, a=1): return g(x) + a or f(x)"
+    assert compiled(source) == compiled(f"# A comment moves every line.\n{source}")
+    edits = [("ones", "zeros"), ("x * K", "x / K"), ("a=1", "a=2"), ("+ a", "- a")]
+    assert len({compiled(source), *(compiled(source.replace(*edit)) for edit in edits)}) == 5
+    frames = [
+        pd.DataFrame({"x": [1.0, last], "label": ["a", text]}) for last, text in ("2a", "2a", "3a", "2b")
+    ]
+    assert [fingerprint(frame) == fingerprint(frames[0]) for frame in frames] == [True, True, False, False]
+
+
+@pytest.mark.parametrize("options", [{"workers": 0}, {"timeout": -1}, {"scheduler": "tcp://127.0.0.1:1"}])
+def test_bad_options(options):
+    with pytest.raises(InputError, match="Give"):
+        Runner(1, **{"workers": 1} | options)
+
+
+def test_an_absent_scheduler_gets_a_message(monkeypatch):
+    monkeypatch.setattr("scenarios.execution.workers.CONNECT", 0.2)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(InputError, match="No Dask scheduler answers"):
+            replicate(draw, 2, workers=None, scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
