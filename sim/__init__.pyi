@@ -4,4 +4,6 @@ from .cohort.process import Cohort as Cohort
 from .cohort.process import CohortProcess as CohortProcess
 from .cohort.process import simulate_cohort as simulate_cohort
 from .cohort.process import state_at as state_at
+from .joint.cohort import JointCohort as JointCohort
+from .joint.cohort import simulate_joint as simulate_joint
 from .streams import Streams as Streams
