@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` and `list` answer at once."""
 
 import inspect
+import io
 import os
 import shlex
 import sys
@@ -14,7 +15,7 @@ from typer import Argument, Option
 from scenarios import catalogue
 from sim.models.errors import InputError
 
-FAILED_CHECK, BAD_INPUT = 1, 2
+FAILED_CHECK, BAD_INPUT, INTERRUPTED = 1, 2, 130
 MOST_FAILURES_SHOWN = 10
 
 # Plain help and plain output: they start faster, and no text of the user's is taken for markup.
@@ -40,12 +41,21 @@ def _option(metavar: str, help: str, *names: str) -> Any:
 
 
 Name = Annotated[str, Argument(metavar="SCENARIO", help="A preset's name, or a TOML file.")]
-Out = Annotated[Path | None, _option("DIR", "The folder for the results.  [default: results/NAME]")]
+Out = Annotated[Path | None, _option("DIR", "The folder for the results.  [default: one under results/]")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace other results in that folder.")]
 Seed = Annotated[int | None, _option("N", "The seed of all random numbers.")]
 Settings = Annotated[
     list[str] | None, _option("KEY=VALUE", "Change any key of the scenario. Repeatable.", "--set")
 ]
 Workers = Annotated[int | None, Option(metavar="N", min=1, help="Processes to use.  [default: all cores]")]
+Columns = Annotated[
+    list[str] | None, _option("NAME=YOURS", "Your name for a column, or a sum of columns. Repeatable.")
+]
+Where = Annotated[str | None, _option("CONDITION", "The rows to use: 'ward == \"stroke\"'.")]
+Decimal = Annotated[str | None, _option("MARK", "point or comma, for 1.234 and 1,234.")]
+Missing = Annotated[list[str] | None, _option("TEXT", "A value that means an empty cell. Repeatable.")]
+Encoding = Annotated[str | None, _option("NAME", "Such as cp1252 or utf-16.  [default: utf-8]")]
+Sheet = Annotated[str | None, _option("NAME", "The sheet of a workbook.")]
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -73,15 +83,27 @@ def _number_or_text(text: str | None) -> float | str | None:
         return text
 
 
-def _one_or_all(items: list[str] | None) -> str | list[str] | None:
+def _columns(items: list[str] | None) -> dict[str, list[str]]:
+    columns: dict[str, list[str]] = {}
+    for ours, theirs in _pairs("--column", items, "los=LengthOfStay"):
+        columns.setdefault(ours, []).append(theirs)
+    return columns
+
+
+def _one_or_all(items: list[Any] | None) -> Any:
     return items[0] if items and len(items) == 1 else items
 
 
-def _run(context: typer.Context, source: Any, out: Path, **options: Any) -> None:
+def _run(context: typer.Context, source: Any, out: Path | None, **options: Any) -> None:
     """Run a scenario and say what it found."""
     from scenarios import running
 
-    outcome = running.run(source, out=out, progress=sys.stderr.isatty(), command=context.obj, **options)
+    out = out or running.default_folder(source, seed=options.get("seed"), set=options.get("set"))
+    try:
+        outcome = running.run(source, out=out, progress=sys.stderr.isatty(), command=context.obj, **options)
+    except KeyboardInterrupt:
+        print("Stopped. Run the same command to resume.", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED) from None
     print(outcome.answer)
     for warning in outcome.warnings:
         print(f"Warning: {warning}")
@@ -106,13 +128,19 @@ def run(
     settings: Settings = None,
     workers: Workers = None,
     scheduler: Annotated[str | None, _option("ADDRESS", "A Dask scheduler to run on.")] = None,
+    timeout: Annotated[
+        float | None, _option("SECONDS", "A replication that takes longer has failed.")
+    ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Run a scenario, check it, and write its report."""
     if workers and scheduler:
         raise InputError("Give --workers or --scheduler, not both.")
     catalogue.find(scenario)
-    options = _given(seed=seed, replications=replications, workers=workers, scheduler=scheduler)
-    _run(context, scenario, out or Path("results", Path(scenario).stem), set=_changes(settings), **options)
+    options = _given(
+        seed=seed, replications=replications, workers=workers, scheduler=scheduler, timeout=timeout
+    )
+    _run(context, scenario, out, set=_changes(settings), overwrite=overwrite, **options)
 
 
 @app.command("list")
@@ -137,14 +165,75 @@ def simulate(
     seed: Seed = None,
     replication: Annotated[int, Option(metavar="N", min=0, help="Which replication.")] = 0,
     settings: Settings = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write one replication's tables as CSV files."""
     from scenarios import running
 
-    out = out or Path("results", Path(scenario).stem)
-    tables = running.simulate(scenario, out=out, seed=seed, replication=replication, set=_changes(settings))
+    changes = _changes(settings)
+    out = out or running.default_folder(scenario, seed=seed, set=changes) / f"replication-{replication}"
+    tables = running.simulate(
+        scenario, out=out, seed=seed, replication=replication, set=changes, overwrite=overwrite
+    )
     for name, table in tables.items():
         print(f"{out / name}.csv: {len(table):,} rows")
+
+
+@app.command()
+def rerun(
+    scenario: Name,
+    replication: Annotated[int, Argument(metavar="REPLICATION", help="Its number, from 0.")],
+    part: Annotated[str | None, _option("NAME", "The part of the scenario.  [default: the first]")] = None,
+    seed: Seed = None,
+    settings: Settings = None,
+) -> None:
+    """Run one replication here, and print its rows or its error."""
+    from scenarios import running
+
+    rows = running.rerun(scenario, replication, part=part, seed=seed, set=_changes(settings))
+    print(rows.to_string(index=False))
+
+
+@app.command()
+def summarise(
+    context: typer.Context,
+    file: Annotated[Path, Argument(metavar="FILE", help="A row for each estimate.")],
+    truth: Annotated[float | None, _option("VALUE", "The true value, if no column gives it.")] = None,
+    by: Annotated[list[str] | None, _option("COLUMN", "A setting that the study varied. Repeatable.")] = None,
+    reference: Annotated[str | None, _option("METHOD", "The method to compare the others with.")] = None,
+    level: Annotated[float | None, _option("SHARE", "The intervals' level.  [default: 0.95]")] = None,
+    column: Columns = None,
+    where: Where = None,
+    decimal: Decimal = None,
+    missing: Missing = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    out: Out = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Measure the performance of estimates made elsewhere.
+
+    Columns: estimate; optionally se, low, high, truth, method, estimand and replication.
+    """
+    from scenarios.files.estimates import read_estimates
+    from scenarios.files.source import DataFile
+    from scenarios.files.stack import explained
+    from scenarios.kinds.study.elsewhere import Estimates
+
+    reading = _given(
+        columns=_columns(column),
+        where=where,
+        decimal=decimal,
+        missing=missing,
+        encoding=encoding,
+        sheet=sheet,
+    )
+    rows = read_estimates(DataFile.parse({"file": str(file), **reading}), by or ())
+    for reason, count in rows.left_out.items():
+        print(f"Left out: {count:,} {reason}.")
+    options = _given(truth=truth, by=by, reference=reference, level=level)
+    with explained({"estimates": rows}):
+        _run(context, Estimates.parse({"table": rows.frame, **options}), out, overwrite=overwrite)
 
 
 def _fit_files(
@@ -153,30 +242,26 @@ def _fit_files(
     context: typer.Context,
     files: Annotated[list[Path], Argument(metavar="FILE", help="CSV, TSV, gzip, Parquet or xlsx.")],
     people: Annotated[list[Path] | None, _option("FILE", "A file about the people. Repeatable.")] = None,
-    column: Annotated[
-        list[str] | None, _option("NAME=YOURS", "Your name for a column: los=LengthOfStay. Repeatable.")
-    ] = None,
-    where: Annotated[str | None, _option("CONDITION", "The rows to use: 'ward == \"stroke\"'.")] = None,
+    column: Columns = None,
+    where: Where = None,
     start: Annotated[str | None, _option("DATE", "The first day that the files cover.")] = None,
     end: Annotated[str | None, _option("DATE", "The last day that the files cover.")] = None,
     dates: Annotated[str | None, _option("ORDER", "day_first or month_first, for 01/02/2024.")] = None,
-    decimal: Annotated[str | None, _option("MARK", "point or comma, for 1.234 and 1,234.")] = None,
-    missing: Annotated[list[str] | None, _option("TEXT", "A value that means empty. Repeatable.")] = None,
-    encoding: Annotated[str | None, _option("NAME", "Such as cp1252 or utf-16.  [default: utf-8]")] = None,
-    sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None,
+    decimal: Decimal = None,
+    missing: Missing = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
     out: Out = None,
     seed: Seed = None,
     settings: Settings = None,
     workers: Workers = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """What every `fit` command shares. `method` is its name, its main table and its scenario's own keys."""
     name, table, keys = method
-    columns: dict[str, list[str]] = {}
-    for ours, theirs in _pairs("--column", column, "los=LengthOfStay"):
-        columns.setdefault(ours, []).append(theirs)
     data = {table: [{"file": str(path)} for path in files]} | _given(
         people=[{"file": str(path)} for path in people or ()],
-        columns=columns,
+        columns=_columns(column),
         where=where,
         start=start,
         end=end,
@@ -187,8 +272,7 @@ def _fit_files(
         sheet=sheet,
     )
     scenario = {"kind": f"fit_{name}", "data": data, **_given(**keys)}
-    out = out or Path("results", f"{name}-{files[0].name.split('.')[0]}")
-    _run(context, scenario, out, seed=seed, set=_changes(settings), workers=workers)
+    _run(context, scenario, out, seed=seed, set=_changes(settings), workers=workers, overwrite=overwrite)
 
 
 def _method(table: str) -> Callable[[Callable[..., dict[str, Any]]], None]:
@@ -237,7 +321,9 @@ def stays(
 
 @_method("events")
 def claims(
-    states: Annotated[int | None, _option("N", "How many hidden states.")] = None,
+    states: Annotated[
+        list[int] | None, _option("N", "How many hidden states. Repeat it to choose by BIC.")
+    ] = None,
     mark: Annotated[
         list[str] | None, _option("NAME=FAMILY", "A column and its law: cost=gamma. Repeatable.")
     ] = None,
@@ -251,7 +337,9 @@ def claims(
     """
     marks = dict(_pairs("--mark", mark, "cost=gamma"))
     return {
-        "fit": _given(states=states, marks=marks, transitions=transitions, rates=rates, recorded=recorded)
+        "fit": _given(
+            states=_one_or_all(states), marks=marks, transitions=transitions, rates=rates, recorded=recorded
+        )
     }
 
 
@@ -295,6 +383,8 @@ def _shareable(words: Sequence[str]) -> str:
     remaining = iter(words)
     for word in remaining:
         option, equals, value = word.rpartition("=")
+        if word == "--overwrite":
+            continue
         if word.partition("=")[0] in ("--out", "--workers", "--scheduler"):
             if not equals:
                 next(remaining, None)
@@ -306,6 +396,9 @@ def _shareable(words: Sequence[str]) -> str:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line, and exit with its status."""
     words = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A label that the terminal cannot show must not cost the result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     command = typer.main.get_group(app)
     if words and words[0] not in (*command.commands, "-h", "--help"):
         words.insert(0, "run")

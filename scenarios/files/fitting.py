@@ -1,13 +1,69 @@
 """The base of the scenarios that fit a user's files."""
 
+import datetime
+from collections import Counter
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
 
 import pandas as pd
 
-from scenarios.outcome import Outcome
+from scenarios.files.data import Data
+from scenarios.files.stack import Rows, explained
+from scenarios.outcome import Grid, Outcome, Section
 from scenarios.runner import Runner
 from scenarios.scenario import Scenario
+from sim.models.errors import InputError
+
+
+def _first_day(tables: Mapping[str, pd.DataFrame]) -> datetime.date | None:
+    return next((day for table in tables.values() if (day := table.attrs.get("first_day"))), None)
+
+
+def time_of(tables: Mapping[str, pd.DataFrame], moment: float | datetime.date) -> float:
+    """A date or a number, on the clock of tables that were read from files."""
+    if not isinstance(moment, datetime.date):
+        return moment
+    if (first := _first_day(tables)) is None:
+        raise InputError(f"{moment} is a date, and the files' times are numbers. Give a number of days.")
+    return float(moment.toordinal() - first.toordinal())
+
+
+def date_of(tables: Mapping[str, pd.DataFrame], time: float) -> datetime.date | None:
+    """The date at `time`, if the tables were read from dated files."""
+    first = _first_day(tables)
+    return first + datetime.timedelta(days=time) if first else None
+
+
+def _data_section(read: Mapping[str, Rows], left_out: Mapping[str, int]) -> Section:
+    files = [
+        (
+            Path(file.file).name,
+            table,
+            len(file.keep),
+            "; ".join(ours if ours == theirs else f"{ours} = {theirs}" for ours, theirs in file.used.items()),
+        )
+        for table, rows in read.items()
+        if table != "people" or rows.stack is not next(iter(read.values())).stack
+        for file in rows.stack.files
+    ]
+    sizes = " and ".join(f"{len(rows.frame):,} {table}" for table, rows in read.items())
+    text = f"The files gave {sizes}."
+    for rows in read.values():
+        if first := rows.frame.attrs.get("first_day"):
+            text += f" Times are days since {first}."
+        if rows.frame.attrs.get("years_since_entry"):
+            text += " Times are years since each person's entry."
+    blocks: list[str | Grid] = [
+        text,
+        Grid("Files", pd.DataFrame(files, columns=["File", "Table", "Rows", "Columns read"])),
+    ]
+    if left_out:
+        blocks.append(
+            Grid("Left out before the fit", pd.DataFrame(left_out.items(), columns=["What", "Count"]))
+        )
+    return Section("The data", blocks)
 
 
 class FitScenario(Scenario):
@@ -17,7 +73,7 @@ class FitScenario(Scenario):
     """`stays`, `events` or `measurements`. The last two may come with `people`."""
     optional_columns: ClassVar[tuple[str, ...]] = ()
     """Columns that the fit uses if the files have them."""
-    data: dict[str, Any]
+    data: Data
 
     def columns(self) -> list[str]:
         """The covariates, marks and markers that the fit reads, besides each table's standard columns."""
@@ -28,5 +84,20 @@ class FitScenario(Scenario):
         raise NotImplementedError
 
     def run(self, runner: Runner) -> Outcome:
-        files = {name: table[0] if isinstance(table, list) else table for name, table in self.data.items()}
-        return self.analyse({name: pd.read_csv(table["file"]) for name, table in files.items()}, runner)
+        read = self.data.read(self.main_table, self.columns(), self.optional_columns)
+        stacks = {id(rows.stack): rows.stack for rows in read.values()}.values()
+        left_out = sum((stack.left_out for stack in stacks), Counter[str]())
+        warnings = list(dict.fromkeys(warning for stack in stacks for warning in stack.warnings))
+        if left_out:
+            warnings.append(f"Left out: {'; '.join(f'{n:,} {reason}' for reason, n in left_out.items())}.")
+        with explained(read):
+            outcome = self.analyse({name: rows.frame for name, rows in read.items()}, runner)
+        fit = outcome.fit
+        in_all = dict(left_out + Counter(outcome.summary.get("left_out", fit.left_out if fit else {})))
+        return replace(
+            outcome,
+            sections=[*outcome.sections, _data_section(read, left_out)],
+            warnings=[*outcome.warnings, *warnings],
+            fit=replace(fit, left_out=in_all) if fit else None,
+            summary={**outcome.summary, "left_out": in_all},
+        )

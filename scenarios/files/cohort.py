@@ -1,0 +1,222 @@
+"""`people` with their `events` or `measurements`, on one clock."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scenarios.files.dates import YEAR, as_date, day_number
+from scenarios.files.people import Register
+from scenarios.files.stack import ColumnType, Rows, Stack, coded, stack_labels
+from scenarios.files.window import Window, age_at, spell
+from sim.models.errors import InputError, suggest
+from sim.models.spec import Array
+
+RECORD_COLUMNS = ("id", "time")
+TYPES: dict[str, ColumnType] = {"kind": "label", "code": "text", "cost": "number"}
+
+
+@dataclass(frozen=True)
+class _FollowUp:
+    """Each person's, in the files' own time. `origin` is where a person's own clock starts."""
+
+    origin: Array
+    entry: Array
+    exit: Array
+    death: Array
+
+
+@dataclass
+class Cohort:
+    """Joins records to people. In dated files, it also leaves out what follow-up does not cover."""
+
+    table: str
+    records: Stack
+    register: Register | None
+    window: Window
+
+    def __post_init__(self) -> None:
+        for name in RECORD_COLUMNS:
+            self.records.need(name)
+        self.ids: pd.Categorical = self.records.column("id", "id")
+        self.records.refuse(self.ids.isna(), "'id' is empty. Fill it in, or remove the row.")
+        times = self.records.times("time")
+        self.time = times.days
+        others = self.register.times if self.register else {}
+        self.dated, self.start, self.end = self.window.on_clock({"'time'": times, **others})
+        self.people = self.register.ids if self.register else self.ids.categories
+        self.person: Array = self.people.get_indexer(self.ids.categories)[self.ids.codes]
+        if not self.register and len(self.people) == len(self.ids) > 20:
+            raise InputError(
+                f"{self.records.place(())}: no two rows share an 'id', so it numbers the rows and not the "
+                "people. Name the right column with --column id=YOURS."
+            )
+
+    def _first_entries(self, entry: Array) -> Array:
+        """Where follow-up starts for people whose rows do not say."""
+        if np.isfinite(self.start):
+            return np.where(np.isnan(entry), self.start, entry)
+        if not np.isnan(entry).all():
+            return entry
+        if not self.dated:
+            return np.zeros(len(entry))
+        if self.table == "measurements":
+            known = self.person >= 0
+            np.fmin.at(entry, self.person[known], self.time[known])
+            return entry
+        first = np.nanmin(self.time, initial=np.inf)
+        self.records.warnings.append(
+            f"The files give no start of follow-up, so everyone counts as followed from "
+            f"{spell(first, True)}, the first date in them. Give --start, or a column 'entry'."
+        )
+        return np.full(len(entry), first)
+
+    def _follow_up(self) -> _FollowUp | None:
+        register = self.register
+        stated = register and any(not np.isnan(times.days).all() for times in register.times.values())
+        blank = (np.full(len(self.people), np.nan) for _ in range(3))
+        given, exit, death = register.follow_up() if register else blank
+        if not stated and self.window == Window():
+            return None
+        origin = self._first_entries(given.copy())
+        if register and self.dated and "birth" in register.stack and np.isnan(given).any():
+            born = np.isnan(given) & ~np.isnan(origin) & (self.table == "events")
+            origin = np.where(born, np.fmax(origin, register.birth()), origin)
+        exit = np.fmin(exit, self.end)
+        if (unended := np.isinf(exit) & np.isnan(death)).any():
+            if register and not self.dated:
+                register.stack.need("exit", ", or give --end")
+                where = register.stack.place(register.index[unended])
+                raise InputError(f"{where}: 'exit' is empty. Fill it in, or give --end.")
+            last = max(
+                np.max(days[np.isfinite(days)], initial=-np.inf) for days in (self.time, given, exit, death)
+            )
+            self.records.warnings.append(
+                f"{unended.sum():,} people have no end of follow-up, and count as followed to "
+                f"{spell(last, self.dated)}, the last date in the files. Give --end, or a column 'exit'."
+            )
+            exit = np.where(unended, last, exit)
+        return _FollowUp(origin, np.maximum(origin, self.start), np.fmin(exit, death), death)
+
+    def _covered(self, follow_up: _FollowUp | None) -> tuple[Array, Array]:
+        """Which people and which records to keep. A record of an unknown id is the estimator's to refuse."""
+        records, name = self.records, self.table
+        people, keep = np.ones(len(self.people), bool), np.ones(len(self.time), bool)
+        account = self.register.stack if self.register else records
+        if self.register and len(excluded := self.register.excluded()):
+            people = ~self.people.isin(excluded)
+            keep = records.leave_out(self.ids.isin(excluded), f"{name} of people who do not meet the filter")
+        if self.dated:
+            keep &= records.leave_out(keep & np.isnan(self.time), f"{name} without a date")
+        if follow_up is None or not (self.dated or self.window != Window()):
+            return people, keep
+
+        def theirs(values: Array) -> Array:
+            return np.asarray(np.append(values, np.nan)[self.person])
+
+        people &= account.leave_out(people & ~(follow_up.entry <= follow_up.exit), "people with no follow-up")
+        # A measurement from before entry still tells of the marker.
+        early = (self.time < theirs(follow_up.entry)) & (name == "events")
+        for rows, reason in (
+            (self.time > theirs(follow_up.death), "dated after death"),
+            (theirs(people) == 0, "of people with no follow-up"),
+            (early | (self.time > theirs(follow_up.exit)), "outside follow-up"),
+        ):
+            keep &= records.leave_out(keep & rows, f"{name} {reason}")
+        return people, keep
+
+    def _further(
+        self, wanted: Mapping[str, bool], follow_up: _FollowUp | None, kept: Array
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Marks and covariates, of the records and of the people: each from the files that have it."""
+        register, of_records, of_people = self.register, {}, {}
+        same = register and [f.file for f in register.stack.files] == [f.file for f in self.records.files]
+        for name, required in wanted.items():
+            if name in self.records:
+                of_records[name] = self.records.column(name, TYPES.get(name, "any"))
+            # A person's total cost is no covariate: it tells of the future.
+            if register and name in register.stack and (required or name not in TYPES):
+                if same and pd.Series(of_records[name]).groupby(self.person).nunique().max() > 1:
+                    continue
+                of_people[name] = register.covariate(name)
+                if same:
+                    del of_records[name]
+            elif (
+                register
+                and name.casefold() == "age"
+                and "birth" in register.stack
+                and (self.dated or required)
+            ):
+                at = follow_up.origin if follow_up else np.full(len(kept), np.nanmin(self.time))
+                at = follow_up.entry if follow_up and self.table == "events" else at
+                days = np.where(kept, at, np.nan)
+                of_people[name] = age_at(days, register.birth(), self.dated, register.stack, register.index)
+            elif required and name not in of_records:
+                files = [*self.records.files, *(register.stack.files if register else ())]
+                header = [column for file in files for column in file.header if column]
+                raise InputError(
+                    f"{', '.join(dict.fromkeys(file.file for file in files))}: there is no column '{name}'. "
+                    f"{suggest(name, header)} Name yours with --column {name}=YOURS."
+                )
+        return of_records, of_people
+
+    def _kinds(self, kinds: Sequence[tuple[str | None, str]]) -> pd.Categorical:
+        """Each file's stated kind, or else its column, or else its name."""
+        return stack_labels(
+            [
+                file.cells("kind").labels()
+                if "kind" in file and not stated
+                else pd.Categorical.from_codes(np.zeros(len(file.lines), np.int8), [stated or name])
+                for file, (stated, name) in zip(self.records.files, kinds, strict=True)
+            ],
+            merge=True,
+        )
+
+    def tables(self, wanted: Mapping[str, bool], kinds: Sequence[tuple[str | None, str]]) -> dict[str, Rows]:
+        """The tables, with the `wanted` columns, each of which is required or not."""
+        register, events = self.register, self.table == "events"
+        if register and not self.dated and register.stack.files[0].file != self.records.files[0].file:
+            register.refuse_repeats()
+        follow_up = self._follow_up()
+        people, keep = self._covered(follow_up)
+        by_file = (
+            events and "kind" in wanted and (len(kinds) > 1 or "kind" not in self.records or kinds[0][0])
+        )
+        of_records, of_people = self._further(
+            {name: required for name, required in wanted.items() if not (by_file and name == "kind")},
+            follow_up,
+            people,
+        )
+        if by_file:
+            of_records["kind"] = self._kinds(kinds)
+        origin, unit, first_day = np.zeros(len(people)), 1.0, None
+        if self.dated and events:
+            earliest = np.nanmin(follow_up.entry if follow_up else self.time, initial=np.inf)
+            if np.isfinite(earliest):
+                first_day = (
+                    as_date(self.start)
+                    if np.isfinite(self.start)
+                    else as_date(earliest).replace(month=1, day=1)
+                )
+                origin += day_number(first_day)
+        elif self.dated and follow_up:
+            origin, unit = follow_up.origin, YEAR
+        time = (self.time - np.append(origin, np.nanmin(origin, initial=np.inf))[self.person]) / unit
+        columns = {"id": self.ids, "time": time, **of_records}
+        tables = {
+            self.table: self.records.rows(columns, keep, compact=["id", "kind", "code", *coded(of_records)])
+        }
+        tables[self.table].frame.attrs = {"first_day": first_day, "years_since_entry": unit == YEAR}
+        if register or follow_up:
+            columns = {"id": self.people.array}
+            if follow_up:
+                columns["entry"], columns["exit"] = (
+                    (days - origin) / unit for days in (follow_up.entry, follow_up.exit)
+                )
+                columns["died"] = (follow_up.death == follow_up.exit).astype(int)
+            stack = register.stack if register else self.records
+            index = register.index if register else stack.index[np.unique(self.person, return_index=True)[1]]
+            tables["people"] = stack.rows(columns | of_people, people, index=index, compact=coded(of_people))
+        return tables
