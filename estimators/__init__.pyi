@@ -2,6 +2,11 @@ from .fit import Fit as Fit
 from .joint.fitting import compare_associations as compare_associations
 from .joint.fitting import fit_joint as fit_joint
 from .joint.fitting import fit_separate as fit_separate
+from .mmmpp.decoding import decode_states as decode_states
+from .mmmpp.decoding import filter_states as filter_states
+from .mmmpp.decoding import log_likelihood as log_likelihood
+from .mmmpp.decoding import pseudo_residuals as pseudo_residuals
+from .mmmpp.fitting import fit_mmmpp as fit_mmmpp
 from .mortality.fit import claims_features as claims_features
 from .mortality.fit import compare_mortality as compare_mortality
 from .mortality.fit import fit_mortality as fit_mortality

@@ -5,7 +5,8 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from sim.models.cohort import CONTACT, DEATH, CohortModel
+from sim.models.chains import CONTACT, DEATH
+from sim.models.cohort import CohortModel
 from sim.models.errors import InputError, suggest
 from sim.models.model import Rate
 from sim.models.population import Population
@@ -74,6 +75,15 @@ class Frailty(PerRate):
 
     levels: dict[str, Positive] = Field(default_factory=dict)
     """By categorical mark: the same for the rate of each level. Not in states that `rates` leaves out."""
+
+    def multipliers(self, model: CohortModel, draws: Any) -> Array:
+        """Of `model.intensities`, for each row of a cohort's `frailty` table."""
+        sd = self.matrix(model, 0, "frailty")
+        own = np.column_stack([draws["transitions"], draws["rates"]])
+        states, columns = np.nonzero(sd)
+        result, acting = np.ones((len(own), *sd.shape)), sd[states, columns]
+        result[:, states, columns] = np.exp(acting * own[:, columns // (sd.shape[1] - 1)] - acting**2 / 2)
+        return result
 
 
 class LastClaim(Spec):

@@ -11,7 +11,8 @@ import simpy
 from sim.cohort import draws
 from sim.cohort.claims import INDEX_EVENT, LAST_CLAIM, Biller, Spells
 from sim.cohort.design import MAX_SPELLS, CohortDesign, Intervention
-from sim.models.cohort import CONTACT, YEAR, CohortModel
+from sim.models.chains import CONTACT
+from sim.models.cohort import YEAR, CohortModel
 from sim.models.errors import InputError, suggest
 from sim.models.marks import by_state
 from sim.models.spec import Array
@@ -74,13 +75,20 @@ class CohortProcess:
         self._of_marks = [
             c for c in columns_of(t for m in model.marks.values() for t in m.terms()) if c not in model.marks
         ]
-        start = np.cumsum(model.start())
-        self._state = np.searchsorted(start / start[-1], self._streams("initial").random(size), "right")
+        u = self._streams("initial").random(size)
+        self._state = np.empty(size, np.int64)
+        for first in range(0, size, BLOCK):
+            part = slice(first, first + BLOCK)
+            start = model.start(model.intensities(self._people.iloc[part])).cumsum(axis=1)
+            draws.choices(u[part], start, np.arange(len(start)), self._state[part])
         self._clock = self._entry.copy()
         self._keys = draws.new_keys(self._streams("moves"), size)
         self._left, self._used = np.full((size, n + 1), -1.0), np.zeros((size, n + 1), np.int32)
-        self._frailty_sd = design.frailty.matrix(model, 0, "frailty")
-        self._frailty = self._streams("frailty").standard_normal((size * self._frailty_sd.any(), 2))
+        frail = design.frailty.matrix(model, 0, "frailty").any()
+        own = self._streams("frailty").standard_normal((size * frail, 2))
+        self._frailty = pd.DataFrame(
+            {"id": self._people["id"][: len(own)], "rates": own[:, 1], "transitions": own[:, 0]}
+        )
         self._multipliers: dict[str, tuple[Array, Array]] = {}
         self._changes: list[pd.DataFrame] = []
         self._spells = [
@@ -206,10 +214,9 @@ class CohortProcess:
 
     def _move(self, who: Array, stops: Array) -> None:
         table = {name: self._covariates[name][who] for name in ["id", *columns_of(self.model.rate_terms())]}
-        rates, sd = self.model.intensities(table), self._frailty_sd
+        rates = self.model.intensities(table)
         if len(self._frailty):
-            own = self._frailty[who][:, None, [0] * (sd.shape[1] - 1) + [1]]
-            rates[:, sd > 0] *= np.exp((sd * own)[:, sd > 0] - sd[sd > 0] ** 2 / 2)
+            rates *= self.design.frailty.multipliers(self.model, self._frailty.iloc[who])
         for chosen, multipliers in self._multipliers.values():
             rates[chosen[who]] *= multipliers
         count = room = 4 * BLOCK
@@ -276,12 +283,7 @@ class CohortProcess:
         changes = pd.concat(
             self._changes or [pd.DataFrame({"id": ids[:0], "time": np.empty(0)})], ignore_index=True
         )
-        frailty = {
-            "id": ids[: len(self._frailty)],
-            "rates": self._frailty[:, 1],
-            "transitions": self._frailty[:, 0],
-        }
-        return Cohort(people, events, pd.DataFrame(path), changes, pd.DataFrame(frailty))
+        return Cohort(people, events, pd.DataFrame(path), changes, self._frailty)
 
 
 def simulate_cohort(

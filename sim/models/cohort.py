@@ -1,23 +1,32 @@
 """People who move between hidden states, make contacts at a rate that depends on the state, and may die."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
+from sim.models.chains import (
+    CONTACT,
+    DEATH,
+    exponentials,
+    generators,
+    has_one_long_run,
+    stationary,
+    time_in_states,
+)
 from sim.models.errors import InputError, suggest
 from sim.models.marks import ALL, PARAMETERS, Mark, by_state, parent_of
 from sim.models.model import Model, Rate, Slot
+from sim.models.population import Population
 from sim.models.spec import Array, Positive, Shares, Spec
 from sim.models.terms import Effects, columns_of, design
 
 MAX_STATES = 20
 YEAR = 365.25
 Recorded = Literal["exact", "contact_days"]
-DEATH, CONTACT = -2, -1
-"""The columns of `CohortModel.intensities` that follow those of the states."""
+Ties = Literal["keep", "merge"]
 
 
 class Shared(Spec):
@@ -33,8 +42,8 @@ class CohortModel(Model):
 
     kind: Literal["cohort"] = "cohort"
     states: tuple[str, ...] = Field(min_length=1, max_length=MAX_STATES)
-    initial: Shares
-    """The chance of each state at entry."""
+    initial: Shares | Literal["stationary"]
+    """The chance of each state at entry; or the long-run law of each person's transitions at entry."""
     per: Positive = 1
     """Rates are per this many units of time: 365.25 for yearly rates with times in days."""
     transitions: dict[str, dict[str, Rate]] = Field(default_factory=dict)
@@ -46,6 +55,8 @@ class CohortModel(Model):
     """Covariates that rise by 1 each time that this long has passed since entry, as an age in years does."""
     recorded: Recorded = "exact"
     """With `contact_days`, times are days and the marks are those of a whole day with contact."""
+    ties: Ties = "keep"
+    """With `merge`, lines at one exact time are read as one contact."""
     follow_up: Positive | None = None
     """The mean follow-up of the data that it was fitted to, which a simulation takes by default."""
 
@@ -71,12 +82,21 @@ class CohortModel(Model):
     def _consistent(self) -> Self:
         if len(set(self.states)) < len(self.states) or ALL in self.states:
             raise ValueError(f"states: give each state a name of its own, other than '{ALL}'.")
-        for key in ("initial", "transitions", "rates", "death"):
+        self.check_states(self._free_start, "initial")
+        for key in ("transitions", "rates", "death"):
             self.check_states(getattr(self, key), key)
         for origin, row in self.transitions.items():
             self.check_states(row, f"transitions.{origin}")
             if origin in row:
                 raise ValueError(f"transitions.{origin}: a state does not move to itself. Remove that rate.")
+        if self.initial == "stationary":
+            moves = np.zeros((len(self.states), len(self.states) + 2), bool)
+            for _, _, i, j, rate in self._rates():
+                moves[i, j] = rate.base > 0
+            if not has_one_long_run(moves[:, :DEATH]):
+                raise ValueError(
+                    "initial: these transitions have no one stationary law. Give the probabilities."
+                )
         for position, name in enumerate(self.marks):
             self._check_mark(name, list(self.marks)[:position])
         return self
@@ -130,6 +150,10 @@ class CohortModel(Model):
                     f"{key}: make '{term}' read covariates alone, or one categorical mark above it."
                 )
 
+    @property
+    def _free_start(self) -> dict[str, float]:
+        return {} if isinstance(self.initial, str) else self.initial
+
     def check_states(self, names: Iterable[str], key: str) -> None:
         """Refuse a name that is not a state's."""
         for name in names:
@@ -148,7 +172,9 @@ class CohortModel(Model):
             yield f"death.{state}", ("death", state), index(state), DEATH, rate
 
     def slots(self) -> dict[str, Slot]:
-        slots = {f"initial.{state}": Slot(("initial", state), "logit") for state in list(self.initial)[:-1]}
+        slots = {
+            f"initial.{state}": Slot(("initial", state), "logit") for state in list(self._free_start)[:-1]
+        }
         for name, path, _, _, rate in self._rates():
             slots |= rate.slots(name, *path)
         for name, key in (("rate", "rates"), ("transition", "transitions"), ("death", "death")):
@@ -162,7 +188,8 @@ class CohortModel(Model):
     def _own_data(self) -> dict[str, Any]:
         # The last initial probability is no parameter: it follows the others.
         data = super()._own_data()
-        data["initial"][list(self.initial)[-1]] = "rest"
+        for state in list(self._free_start)[-1:]:
+            data["initial"][state] = "rest"
         return data
 
     def rate_terms(self) -> list[str]:
@@ -175,9 +202,21 @@ class CohortModel(Model):
         of_marks = [term for mark in self.marks.values() for term in mark.terms()]
         return list(dict.fromkeys(self.rate_terms() + [t for t in of_marks if not parent_of(t, self.marks)]))
 
-    def start(self) -> Array:
-        """The initial probabilities, in the order of `states`."""
-        return np.array([self.initial.get(state, 0.0) for state in self.states])
+    def columns(self) -> list[str]:
+        """The covariates that it reads or steps."""
+        return list(dict.fromkeys([*columns_of(self.terms()), *self.steps]))
+
+    def case_mix(self) -> tuple[pd.DataFrame, Array]:
+        """Weighted rows of covariates that stand for the model's population."""
+        return (self.population or Population()).cases(points=12)
+
+    def start(self, intensities: Array) -> Array:
+        """The initial probabilities of people with these intensities at entry."""
+        if isinstance(self.initial, str):
+            return stationary(intensities)
+        return np.broadcast_to(
+            [self.initial.get(state, 0.0) for state in self.states], intensities.shape[:-1]
+        )
 
     def intensities(self, table: Any) -> Array:
         """Rates per unit of time, by row of `table` and state: to each state, then `DEATH` and `CONTACT`."""
@@ -203,7 +242,7 @@ class CohortModel(Model):
         return np.asarray(self.intensities(table)[0])
 
     def durations(self, /, **covariates: Any) -> pd.Series:
-        """The mean length of a spell in each state, which a move or death ends."""
+        """The mean length of a stay in each state, which a move or death ends."""
         with np.errstate(divide="ignore"):
             return pd.Series(1 / self._at(covariates)[:, :CONTACT].sum(axis=1), self.states)
 
@@ -212,22 +251,39 @@ class CohortModel(Model):
 
         Without a horizon: over a whole life, or in the long run where nobody dies. Covariates are held fixed.
         """
-        generator = generators(self._at(covariates))
-        n, fastest = len(generator), -generator.diagonal().min()
-        if horizon is None:
-            # Discounting far more slowly than anything happens gives the limit, for a reducible chain too.
-            time = np.linalg.solve(((1e-12 * fastest or 1) * np.eye(n) - generator).T, self.start())
-        else:
-            from scipy.linalg import expm
-
-            time = (
-                self.start()
-                @ expm(horizon * np.block([[generator, np.eye(n)], [np.zeros((n, 2 * n))]]))[:n, n:]
-            )
+        rates = self._at(covariates)
+        time = time_in_states(rates, self.start(rates), horizon)
         return pd.Series(time / time.sum(), self.states)
 
+    def death_risk(
+        self,
+        people: pd.DataFrame,
+        states: Any,
+        at: float,
+        horizons: Sequence[float],
+        multipliers: Array | None = None,
+    ) -> Array:
+        """The chance of death within each of `horizons` (columns) for people who are alive `at` a time.
 
-def generators(intensities: Array) -> Array:
-    """The generators of the living states, whose rows sum to minus the death rates."""
-    n = intensities.shape[-2]
-    return np.asarray(intensities[..., :n] - intensities[..., :CONTACT].sum(axis=-1)[..., None] * np.eye(n))
+        `states` has each person's chance of each state then. Their covariates go on stepping from `entry`.
+        `multipliers`, laid out as `intensities` are, holds their frailties.
+        """
+        self.check_covariates(self.rate_terms(), people)
+        table = {name: people[name].to_numpy() for name in ["id", *columns_of(self.rate_terms())]}
+        steps = {name: period for name, period in self.steps.items() if name in table}
+        alive, risks = np.array(states, float), np.empty((len(people), len(horizons)))
+        since = np.maximum(at - np.asarray(people.get("entry", np.zeros(len(people))), float), 0)
+        clock, taken = since, {name: since // period for name, period in steps.items()}
+        for h in np.argsort(horizons):
+            while (clock < since + horizons[h]).any():
+                due = {name: (taken[name] + 1) * period for name, period in steps.items()}
+                stop = np.min([since + horizons[h], *due.values()], axis=0)
+                rates = self.intensities(table | {name: table[name] + taken[name] for name in steps})
+                spans = (
+                    generators(rates if multipliers is None else rates * multipliers)
+                    * (stop - clock)[:, None, None]
+                )
+                alive = np.einsum("pi,pij->pj", alive, exponentials(spans))
+                clock, taken = stop, {name: taken[name] + (stop >= due[name]) for name in steps}
+            risks[:, h] = np.clip(1 - alive.sum(axis=1), 0, 1)
+        return risks

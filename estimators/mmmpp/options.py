@@ -1,0 +1,147 @@
+"""The structure to fit, as `fit_mmmpp` and a scenario's `[fit]` table spell it."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from estimators.formulas import formula_columns
+from sim.models.cohort import CohortModel, Recorded, Ties
+from sim.models.errors import suggest
+from sim.models.marks import ALL, Family
+from sim.models.spec import Positive, Spec
+from sim.models.terms import Term, columns_of
+
+MAX_FITTED_STATES = 10
+Covariates = str | tuple[Term, ...]
+"""A formula, or its terms one by one."""
+Count = Annotated[int, Field(ge=1, le=MAX_FITTED_STATES)]
+GROUPS = ("transitions", "death", "rates")
+
+
+def columns_in(*covariates: Covariates) -> list[str]:
+    """The columns that formulas, or lists of terms, read."""
+    found = [formula_columns(each) if isinstance(each, str) else columns_of(each) for each in covariates]
+    return list(dict.fromkeys(column for columns in found for column in columns))
+
+
+class MarkOptions(Spec):
+    """Written as "gamma", or as "gamma ~ age + sex"."""
+
+    family: Family
+    covariates: Covariates = "1"
+
+    @classmethod
+    def from_shorthand(cls, data: Any) -> Any:
+        if not isinstance(data, str):
+            return data
+        family, _, formula = data.partition("~")
+        return {"family": family.strip(), "covariates": formula.strip() or "1"}
+
+
+class MmmppOptions(Spec):
+    """The keywords of `fit_mmmpp`, which documents them."""
+
+    states: Count | tuple[Count, ...] | tuple[str, ...] = 2
+    marks: dict[str, MarkOptions] = Field(default_factory=dict)
+    transitions: Covariates = "1"
+    rates: Covariates = "1"
+    death: Covariates | Literal[False] = "1"
+    shared: dict[str, Covariates] = Field(default_factory=dict)
+    allowed: dict[str, tuple[str, ...]] | None = None
+    initial: Literal["free", "stationary"] | tuple[str, ...] = "free"
+    steps: dict[str, Positive] = Field(default_factory=dict)
+    recorded: Recorded | None = None
+    ties: Ties | None = None
+    quiet_time: bool = True
+    negative: Literal["refuse", "net"] = "refuse"
+    per: Positive = 1
+    starts: int | None = Field(None, ge=1, le=1000)
+
+    @classmethod
+    def from_shorthand(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(allowed := data.get("allowed"), dict):
+            lists = {state: to if isinstance(to, list | tuple) else [to] for state, to in allowed.items()}
+            return data | {"allowed": {str(state): list(map(str, to)) for state, to in lists.items()}}
+        return data
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        sizes = self.candidates()
+        if not sizes or len(names := sizes[0]) > MAX_FITTED_STATES:
+            raise ValueError(f"states: give from 1 to {MAX_FITTED_STATES} states.")
+        if len(set(names)) < len(names) or {ALL, "death"} & set(names):
+            raise ValueError(f"states: give each state a name of its own, other than '{ALL}' and 'death'.")
+        if len(sizes) > 1 and (self.allowed is not None or isinstance(self.initial, tuple)):
+            raise ValueError("`allowed` and `initial` name states. Give one number of states with them.")
+        named = [("initial", name, names) for name in self.initial if isinstance(self.initial, tuple)]
+        named += [("shared", name, (*GROUPS, *self.marks)) for name in self.shared]
+        for state, targets in (self.allowed or {}).items():
+            others = (*(name for name in names if name != state), "death")
+            named += [("allowed", state, names), *((f"allowed.{state}", to, others) for to in targets)]
+        for key, name, known in named:
+            if name not in known:
+                raise ValueError(f"{key}: '{name}' cannot go here. {suggest(name, known)}")
+        if not self.initial:
+            raise ValueError("initial: name at least one state.")
+        for position, name in enumerate(self.marks):
+            if name in ("id", "time", *GROUPS):
+                raise ValueError(f"marks: '{name}' cannot be a mark. Rename the column.")
+            above = [key for key, mark in list(self.marks.items())[:position] if mark.family == "categorical"]
+            for parent in set(columns_in(*self.covariates(name))) & set(self.marks) - set(above):
+                raise ValueError(f"marks.{name}: to depend on '{parent}', list that first, as categorical.")
+        self.columns()
+        return self
+
+    def candidates(self) -> list[tuple[str, ...]]:
+        """The states' names, for each number of states to try."""
+        given = (self.states,) if isinstance(self.states, int) else self.states
+        if counts := sorted({count for count in given if isinstance(count, int)}):
+            return [tuple(str(i + 1) for i in range(count)) for count in counts]
+        return [tuple(map(str, given))] if given else []
+
+    def covariates(self, name: str) -> tuple[Covariates, Covariates]:
+        """Of a group of rates, or of a mark: those whose effects differ by state, and the shared ones."""
+        own = self.marks[name].covariates if name in self.marks else getattr(self, name)
+        return own or "1", self.shared.get(name, "1")
+
+    def columns(self) -> list[str]:
+        """The covariates to read from the people table."""
+        used = columns_in(*(each for name in (*GROUPS, *self.marks) for each in self.covariates(name)))
+        return [column for column in dict.fromkeys([*used, *self.steps]) if column not in self.marks]
+
+    @classmethod
+    def like(cls, model: CohortModel) -> Self:
+        """The options that fit a model's own structure, with its states in order of contact rate."""
+        cases, weights = model.case_mix()
+        contact = weights @ model.intensities(cases)[..., -1]
+        states = [model.states[i] for i in (-contact).argsort(kind="stable")]
+
+        def union(groups: Any) -> list[str]:
+            return list(dict.fromkeys(term for effects in groups for term in effects))
+
+        moves = [rate for row in model.transitions.values() for rate in row.values()]
+        marks, shared = {}, {name: list(effects) for name, effects in model.shared}
+        for name, mark in model.marks.items():
+            groups = [
+                item for group in (mark.effects, *mark.level_effects.values()) for item in group.items()
+            ]
+            marks[name] = {"family": mark.family, "covariates": union(e for key, e in groups if key != ALL)}
+            shared[name] = union(effects for key, effects in groups if key == ALL)
+        exits = {
+            state: [*model.transitions.get(state, ()), *["death"] * (state in model.death)]
+            for state in states
+        }
+        return cls.parse(
+            {
+                "states": states,
+                "marks": marks,
+                "transitions": union(rate.effects for rate in moves),
+                "rates": union(rate.effects for rate in model.rates.values()),
+                "death": union(rate.effects for rate in model.death.values()) if model.death else False,
+                "shared": {name: terms for name, terms in shared.items() if terms},
+                "allowed": exits,
+                "initial": model.initial if isinstance(model.initial, str) else list(model.initial),
+                "steps": model.steps,
+                "per": model.per,
+            }
+        )

@@ -1,0 +1,207 @@
+"""From a user's tables to checked contacts, sorted by person and time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from estimators.formulas import complete_rows
+from estimators.tables import People, Table, TableError, is_whole
+from sim.models.cohort import Recorded, Ties
+from sim.models.marks import AMOUNTS, COUNTS
+from sim.models.spec import Array
+from sim.models.terms import labels
+
+# Assumed: ties that are rarer than this are coincidences, and commoner ones are lines of one claim.
+RARE_TIES = 0.01
+MAX_LEVELS = 100
+POSITIVE = ("gamma", "lognormal")
+
+
+@dataclass(frozen=True)
+class Values:
+    """A mark at each contact, NaN where it is missing. A categorical one holds positions in `levels`."""
+
+    family: str
+    y: Array
+    levels: tuple[str, ...] = ()
+
+    def supported(self) -> Array:
+        """Where the family can give the value."""
+        y = self.y
+        if self.family in POSITIVE:
+            return np.asarray(y > 0)
+        if self.family == "bernoulli":
+            return np.asarray((y == 0) | (y == 1))
+        if self.family in COUNTS:
+            return np.asarray((y >= 0) & (y == np.floor(y)))
+        return np.asarray(y >= 0 if self.family in AMOUNTS else ~np.isnan(y))
+
+    def merged(self, firsts: Array) -> "Values":
+        """One value for each run of lines: amounts add, readings average, and the rarest level stands."""
+        if self.family in ("bernoulli", "categorical"):
+            return replace(self, y=np.fmax.reduceat(self.y, firsts))
+        known = np.add.reduceat(~np.isnan(self.y), firsts)
+        total = np.add.reduceat(np.nan_to_num(self.y), firsts)
+        if (self.y < 0).any():
+            # A payment and its reversal must leave zero, not a rounding error.
+            total[np.abs(total) < 1e-12 * np.add.reduceat(np.abs(np.nan_to_num(self.y)), firsts)] = 0
+        return replace(self, y=total / np.where(known, known if self.family == "normal" else 1, np.nan))
+
+
+def read_mark(events: Table, name: str, family: str, reversals: bool) -> Values:
+    """A mark to be fitted. Levels run from the commonest to the rarest."""
+    if family == "categorical":
+        codes, names = labels(events.column(name))
+        if len(names) > MAX_LEVELS:
+            raise TableError(
+                "events", f"'{name}' has {len(names):,} levels, over the limit of {MAX_LEVELS}. Group them."
+            )
+        order = np.argsort(-np.bincount(codes[codes >= 0], minlength=len(names)), kind="stable")
+        return Values(family, np.append(np.argsort(order), np.nan)[codes], tuple(names[i] for i in order))
+    values = Values(family, y := events.numbers(name, allow_missing=True))
+    if family in AMOUNTS and not reversals:
+        events.refuse(
+            y < 0,
+            f"'{name}' is negative ({{}}), which a {family} mark cannot be. "
+            'If these are reversals, set negative to "net".',
+            name,
+        )
+        if family in POSITIVE:
+            events.refuse(y == 0, f"'{name}' is 0, which a {family} mark cannot be. Use zero_adjusted_gamma.")
+    if family in COUNTS:
+        events.refuse(y % 1 > 0, f"'{name}' is not a whole number ({{}}). Use another family.", name)
+    if family == "bernoulli":
+        events.refuse(~values.supported() & ~np.isnan(y), f"'{name}' is {{}}. Use 0 or 1.", name)
+    return values
+
+
+@dataclass(frozen=True)
+class Records:
+    """Contacts, and the time at risk (`entry`, `exit`] of each of `people`."""
+
+    people: People
+    origin: Array
+    """When the covariates were as the people table gives them."""
+    entry: Array
+    exit: Array
+    died: Array
+    person: Array
+    time: Array
+    marks: dict[str, Values]
+    recorded: Recorded
+    ties: Ties
+    changes: Table | None
+    left_out: dict[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def dated(self) -> bool:
+        return self.recorded == "contact_days"
+
+    def where(self, people: Array, contacts: Array | bool = True) -> "Records":
+        """The people to keep, and those of their contacts to keep."""
+        kept = people[self.person] & contacts
+        if people.all() and kept.all():
+            return self
+        return replace(
+            self,
+            people=self.people.where(people),
+            origin=self.origin[people],
+            entry=self.entry[people],
+            exit=self.exit[people],
+            died=self.died[people],
+            person=(np.cumsum(people, dtype=np.int32) - 1)[self.person[kept]],
+            time=self.time[kept],
+            marks={name: replace(values, y=values.y[kept]) for name, values in self.marks.items()},
+        )
+
+
+def _people_in(events: Table, columns: Sequence[str]) -> pd.DataFrame:
+    """Without a people table, the events carry the covariates."""
+    events.refuse(events.column("id").isna(), "'id' is empty. Fill it in, or remove the row.")
+    people = pd.DataFrame({name: events.column(name) for name in ["id", *columns]}).drop_duplicates()
+    Table("events", people).refuse(
+        people["id"].duplicated(),
+        "id {} has covariates that differ between rows. Give them in a people table.",
+        "id",
+    )
+    return people.drop(columns=["entry", "exit", "died"], errors="ignore")
+
+
+def read_records(
+    events: Table,
+    people: pd.DataFrame | None,
+    changes: pd.DataFrame | None,
+    marks: Mapping[str, Values],
+    columns: Sequence[str],
+    *,
+    recorded: Recorded | None,
+    ties: Ties | None,
+    quiet_time: bool,
+) -> Records:
+    """Check the tables against each other, sort and merge their lines, and settle each person's time at risk."""
+    time = events.numbers("time")
+    if people is None and not len(events):
+        raise TableError("events", "there are no rows. Give a row for each contact.")
+    persons = People.read(_people_in(events, columns) if people is None else people)
+    person = persons.locate(events).astype(np.int32)
+    whole = is_whole(time)
+    recorded = recorded or ("contact_days" if whole else "exact")
+    dated = recorded == "contact_days"
+    entry, exit = persons.entry, persons.exit
+    if exit is not None:
+        events.refuse(
+            (time < entry[person]) | (time > exit[person]),
+            "id {} has an event outside its follow-up. Remove the row, or correct entry and exit in people.",
+            "id",
+        )
+        entry, exit = (np.ceil(entry), np.ceil(exit)) if dated else (entry, exit)
+    time, marks = np.ceil(time) if dated and not whole else time, dict(marks)
+    if not _in_order(person, time):
+        order = np.lexsort((time, person))
+        person, time = person[order], time[order]
+        marks = {name: replace(values, y=values.y[order]) for name, values in marks.items()}
+
+    notes, left_out = [], {}
+    tied = (person[1:] == person[:-1]) & (time[1:] == time[:-1])
+    ties = "merge" if dated else ties or ("merge" if tied.sum() > RARE_TIES * len(time) else "keep")
+    if tied.any() and ties == "merge":
+        firsts = np.flatnonzero(np.append(True, ~tied))
+        notes.append(f"{len(time):,} lines make {len(firsts):,} contact{' days' if dated else 's'}.")
+        person, time = person[firsts], time[firsts]
+        marks = {name: values.merged(firsts) for name, values in marks.items()}
+    elif tied.any():
+        notes.append(f"Waits of zero, kept as they are: {tied.sum():,}.")
+    for name, values in marks.items():
+        if (unusable := ~values.supported() & ~np.isnan(values.y)).any():
+            sign = "zero or less" if values.family in POSITIVE else "less than zero"
+            left_out[f"values of '{name}' that net to {sign} (their contacts count)"] = int(unusable.sum())
+            marks[name] = replace(values, y=np.where(unusable, np.nan, values.y))
+
+    origin, died, seen = entry, persons.died, np.ones(len(persons), bool)
+    if exit is None or not quiet_time:
+        bounds = np.searchsorted(person, np.arange(len(persons) + 1))
+        seen, padded = np.diff(bounds) > 0, np.append(time, 0)
+        entry, exit, died = padded[bounds[:-1]], padded[bounds[1:] - 1], np.zeros(len(persons), bool)
+        origin = entry if persons.exit is None else origin
+        left_out["people without an event"] = int(np.sum(~seen))
+        notes.append(
+            "Without follow-up dates, each person is followed from their first event to their last, as in "
+            "equation (1) of the paper. That overstates low rates: give entry and exit if you have them."
+        )
+    complete = complete_rows(persons.table, columns)
+    left_out["people with a missing covariate"] = int(np.sum(seen & ~complete))
+    later = None
+    if changes is not None and len(changes):
+        later = Table("changes", changes)
+        later = later.where((seen & complete)[persons.locate(later)])
+    records = Records(
+        persons, origin, entry, exit, died, person, time, marks, recorded, ties, later, left_out, tuple(notes)
+    )
+    return records.where(seen & complete)
+
+
+def _in_order(person: Array, time: Array) -> bool:
+    return bool(np.all((person[1:] > person[:-1]) | (person[1:] == person[:-1]) & (time[1:] >= time[:-1])))
