@@ -4,6 +4,8 @@ from .cohort.process import Cohort as Cohort
 from .cohort.process import CohortProcess as CohortProcess
 from .cohort.process import simulate_cohort as simulate_cohort
 from .cohort.process import state_at as state_at
+from .flow import simulate_network as simulate_network
+from .flow import simulate_stays as simulate_stays
 from .joint.cohort import JointCohort as JointCohort
 from .joint.cohort import simulate_joint as simulate_joint
 from .streams import Streams as Streams

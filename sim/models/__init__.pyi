@@ -3,6 +3,7 @@ from .errors import InputError as InputError
 from .joint import JointModel as JointModel
 from .model import Model as Model
 from .model import Rate as Rate
+from .network import Network as Network
 from .phase_type import PhaseType as PhaseType
 from .population import Population as Population
 from .stay_law import StayLaw as StayLaw
