@@ -15,7 +15,7 @@ MAX_ROUNDS = 100_000
 def walk_phases(
     model: PhaseType, covariates: pd.DataFrame, rng: np.random.Generator, spent: Any = 0
 ) -> tuple[Array, Array]:
-    """For each row, the days still to come after `spent` days, and the position of its exit in `model.exits`."""
+    """For each row, the days to come after `spent` days, and its exit's position in `model.exits`."""
     patients, places = len(covariates), [*model.phases, *model.exits]
     entry, rates = model.evaluate(covariates)
     if patients and np.any(spent):

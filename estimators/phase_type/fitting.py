@@ -108,7 +108,7 @@ class _Problem:
     def screened(self) -> Iterator[tuple[Layout, list[Point]]]:
         """Each structure to try, with the maxima that the starts found for it without covariates."""
         options, stated = self.options, self.options.structure
-        coarse = binned(self.data.sample(self.case, np.empty((len(self.case), 0))), 0.12)
+        coarse = binned(self.data.sample(self.case, np.empty((len(self.case), 0))), 0.2)
         starts = partial(random_starts, rng=self.rng)
         if stated and not stated.is_coxian:
             layout = Layout(stated, self.data, self.design)
@@ -155,6 +155,7 @@ class _Problem:
             unknown = layout.working(layout.trickle * np.eye(layout.intensities)[dead_ends])
             unknown = np.pad(unknown, [(0, 0), (0, layout.size - layout.intensities)])
             optimum = replace(optimum, flat=np.vstack([optimum.flat, unknown]))
+        shape = "Coxian" if layout.structure.is_coxian else "Phase-type"
         return Fit.at(
             optimum,
             partial(layout.model, dead_ends=dead_ends),
@@ -162,7 +163,7 @@ class _Problem:
                 "population": Population.describe(self.table.frame[columns]) if columns else None,
                 "levels": layout.levels,
             },
-            title=f"{'Coxian' if layout.structure.is_coxian else 'Phase-type'} stay with {phases} phase{'s' * (phases > 1)}",
+            title=f"{shape} stay with {phases} phase{'s' * (phases > 1)}",
             nobs=len(self.table),
             left_out={f"stays with no value of {' or '.join(columns)}": left_out},
             notes=tuple(notes),

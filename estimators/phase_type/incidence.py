@@ -10,7 +10,7 @@ from estimators.tables import Table
 
 
 def aalen_johansen(stays: pd.DataFrame, days: Any) -> pd.DataFrame:
-    """By `exit` and `day`, the chance of having left there with a recorded stay of at most that, and its `se`."""
+    """By `exit` and `day`, the chance of leaving there with a recorded stay of at most that, and `se`."""
     data, days = Stays.read(Table("stays", stays), None), np.atleast_1d(days)
     position, times = pd.factorize(data.los, sort=True)
     outcomes = len(data.exits) + 1

@@ -1,6 +1,6 @@
 """The phase-type log-likelihood and each stay's score, compiled.
 
-A *state* holds, for each phase, the chance of being in it, and then that chance's derivatives: by each phase's
+A *state* holds, for each phase, the chance of being in it, and then its derivatives: by each phase's
 total rate, by each rate between phases, and by each entry hazard. Patients with the same covariates form a
 group, whose state moves along their sorted stays. Within a cell of time it moves by uniformisation; between
 cells by a ladder of squared matrices, so that stiff rates cost only their logarithm. No eigenvalue is needed.
@@ -53,8 +53,9 @@ class Wiring(NamedTuple):
 
 @inline
 def _poisson(weights: Array, mean: float, fewest: int) -> int:
+    """Fills in the Poisson weights that matter, and returns their number, which is a multiple of four."""
     weights[0], n = math.exp(-mean), 1
-    while n < fewest or n <= mean or weights[n - 1] > 1e-15:
+    while n < fewest or n <= mean or weights[n - 1] > 1e-14 or n % 4:
         weights[n] = weights[n - 1] * (mean / n)
         n += 1
     return n
@@ -81,10 +82,15 @@ def _mix(
             powers[n, moves[e, 1] * width + 1 + phases + e] += chain[-1] * powers[n - 1, source]
     for d in range(size):
         result[d] = 0
-    for n in range(terms):
-        weight = weights[n]
+    for n in range(terms // 4):
+        a, b, c, f = weights[4 * n], weights[4 * n + 1], weights[4 * n + 2], weights[4 * n + 3]
         for d in range(size):
-            result[d] += weight * powers[n, d]
+            result[d] += (
+                a * powers[4 * n, d]
+                + b * powers[4 * n + 1, d]
+                + c * powers[4 * n + 2, d]
+                + f * powers[4 * n + 3, d]
+            )
     return max(known, terms)
 
 
@@ -115,7 +121,8 @@ def score(x: Array, sample: Sample, wiring: Wiring) -> tuple[float, Array, Array
     phases, internal, routes, hazards, rest, floor, ties = wiring
     time, outcome, weight, first, window, case, covariates, span = sample
     entries, moves = 1 + phases + internal, routes[:internal]
-    width = entries + len(hazards)
+    # Not a literal 1, for which numba would compile `_mix` a second time.
+    width, start_only = entries + len(hazards), min(phases, 1)
     state, moved, powers = (
         np.zeros(phases * width),
         np.zeros(phases * width),
@@ -174,7 +181,7 @@ def score(x: Array, sample: Sample, wiring: Wiring) -> tuple[float, Array, Array
                 for n in range(terms - 1, -1, -1):
                     tail, weights[n] = tail + weights[n], tail / fastest
             _scale(powers[0], state, 1.0)
-            _mix(state, powers, np.int64(1), weights, terms, chain, moves)
+            _mix(state, powers, start_only, weights, terms, chain, moves)
 
         # Short cells make each stay cheap, and long ones spare a small group the ladder.
         jumps = min(max(256 / (first[g + 1] - first[g]), 1.0), 32.0)
@@ -192,7 +199,7 @@ def score(x: Array, sample: Sample, wiring: Wiring) -> tuple[float, Array, Array
                             _mix(
                                 ladder[0, i],
                                 powers,
-                                np.int64(1),
+                                1,
                                 weights,
                                 _poisson(weights, jumps, phases + 3),
                                 chain,
@@ -243,6 +250,9 @@ def score(x: Array, sample: Sample, wiring: Wiring) -> tuple[float, Array, Array
             for j in range(len(x)):
                 weighted = weight[row] * own[j]
                 gradient[j] += weighted
-                for other in range(len(x)):
+                for other in range(j + 1):
                     information[j, other] += weighted * own[other]
+    for j in range(len(x)):
+        for other in range(j):
+            information[other, j] = information[j, other]
     return value, gradient, information

@@ -31,7 +31,7 @@ class Layout:
         self.hazards = [(case, phase) for case, entry in structure.entries.items() for phase in entry[:-1]]
         self.intensities = len(routes) + len(self.hazards)
 
-        # Each block of effects has an owner (an intensity, or a key of `effects`), and acts on some intensities.
+        # A block of effects belongs to an intensity or a key of `effects`, and acts on some intensities.
         formulas = [structure.routes[phase][to] for phase, to in self.routes]
         formulas += [structure.entry_formula(case) for case, _ in self.hazards]
         owners: list[tuple[int | str, Covariates, list[int]]] = [(j, f, [j]) for j, f in enumerate(formulas)]

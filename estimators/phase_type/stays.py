@@ -18,7 +18,7 @@ MAX_DAYS = 1e7
 
 CONVENTIONS = {
     "exact": "Stays are taken as exact times.",
-    "nights": "Stays are taken as nights: discharge date minus admission date, with a uniform time of admission.",
+    "nights": "Stays are taken as nights: discharge date minus admission date, admitted at any hour.",
     "days_started": "Stays are taken as days started: a stay of d days ended after d - 1 and by d.",
 }
 
@@ -128,7 +128,8 @@ def _groups(sample: Sample) -> Array:
 
 def binned(sample: Sample, step: float) -> Sample:
     """Without covariates, and with stays within a share `step` of each other merged: quick to search."""
-    group, key = _groups(sample), np.floor(np.log(sample.time + 1e-300) / step)
+    shortest = step**2 * np.average(sample.time, weights=sample.weight) + 1e-300
+    group, key = _groups(sample), np.floor(np.log(sample.time + shortest) / step)
     by_row = sample.window[group], sample.case[group], sample.covariates[group, :0]
     return _collect(key, sample.time, sample.outcome, sample.weight, *by_row, sample.width)
 

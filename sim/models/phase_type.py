@@ -1,7 +1,7 @@
 """A stay that passes through phases, each of exponential length, and ends at one of several exits."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ ONLY_EXIT = "discharged"
 # Keys of `PhaseType.effects` that stand for more than one destination.
 ONWARD, EVERY = "onward", "all"
 
-Mix = Population | pd.DataFrame | Mapping[str, Any] | None
+Mix: TypeAlias = Population | pd.DataFrame | Mapping[str, Any] | None
 
 
 class Entry(Spec):
@@ -89,7 +89,7 @@ class Entry(Spec):
         return chances
 
     def slots(self, name: str, *path: str) -> dict[str, Slot]:
-        slots = {}
+        slots: dict[str, Slot] = {}
         for value, case in (self.cases or {}).items():
             slots |= case.slots(f"{name}[{value}]", *path, "cases", value)
         for phase, effects in (self.cloglog or {}).items():
@@ -214,12 +214,12 @@ class PhaseType(Model):
             raise InputError("At these covariates a rate is infinite, undefined or zero. Check their units.")
         return self.start.chances(self.phases, table), rates
 
-    def cases(self, mix: Mix = None) -> tuple[pd.DataFrame, Array]:
+    def cases(self, mix: Mix = None, points: int = 48) -> tuple[pd.DataFrame, Array]:
         """Weighted rows that stand for a case mix; see `law`."""
         if isinstance(mix, pd.DataFrame):
             return mix, np.full(len(mix), 1 / len(mix))
         population = mix if isinstance(mix, Population) else self.population_with(mix or {})
-        return population.only(columns_of(self.terms())).cases()
+        return population.only(columns_of(self.terms())).cases(points)
 
     def law(self, mix: Mix = None) -> StayLaw:
         """The exact law of a stay, averaged over a case mix.

@@ -127,6 +127,16 @@ class Covariate(Spec):
             shares = [self.bernoulli, 1 - self.bernoulli]
         return np.asarray(np.cumsum([0, *shares]) / sum(shares))
 
+    def _whole_steps(self, most: int) -> Array | None:
+        """The probabilities at which a law that is rounded down takes its next value, if they are few."""
+        if not self.whole or self.cases:
+            return None
+        u = special.ndtr(np.linspace(-6, 6, 20_001))
+        values = self._quantile(u, {})
+        if values[-1] - values[0] > most:
+            return None
+        return np.asarray(np.interp(np.arange(np.ceil(values[0]), values[-1]), values, u))
+
     def _is_continuous(self) -> bool:
         cases = (self.cases or {}).values()
         return bool(
@@ -135,8 +145,10 @@ class Covariate(Spec):
 
     def nodes(self, points: int) -> tuple[Array, Array]:
         """Probabilities and weights that integrate over this law: exactly, where it is discrete."""
-        breaks = np.unique(self._breaks())
-        per_piece = -(-points // (len(breaks) - 1)) if self._is_continuous() else 1
+        breaks, continuous = np.unique(self._breaks()), self._is_continuous()
+        if continuous and (steps := self._whole_steps(4 * points)) is not None:
+            breaks, continuous = np.unique(np.r_[breaks, steps]), False
+        per_piece = -(-points // (len(breaks) - 1)) if continuous else 1
         x, w = np.polynomial.legendre.leggauss(per_piece)
         widths = np.diff(breaks)[:, None]
         return (breaks[:-1, None] + widths * (x + 1) / 2).ravel(), (widths * w / 2).ravel()

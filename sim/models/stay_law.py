@@ -49,7 +49,7 @@ class Transitions:
         return self.ladder[level]
 
     def advance(self, start: Array, days: Array) -> Array:
-        """From `start` (case, phase) and `days` (time, or case and time) to chances by (case, time, place)."""
+        """Chances by (case, time, place), from `start` (case, phase) and `days` ([case,] time)."""
         steps, remainder = np.divmod(self.rate * days[..., None], 0.5)
         vectors = np.zeros((len(start), 1, self.jump.shape[1]))
         vectors[:, 0, : start.shape[1]] = start
@@ -183,7 +183,7 @@ class StayLaw:
         return pd.Series(np.einsum("cp,cpe->e", self.entry, self._fates), self.exits)
 
     def given(self, *, spent: float | None = None, exit: str | None = None) -> "StayLaw":
-        """The law of the whole stay, given that it has lasted `spent` days so far, or that it ends at `exit`."""
+        """The law of the whole stay, given that it has lasted `spent` days, or that it ends at `exit`."""
         law = self
         if spent is not None and spent > self.spent:
             days = np.full(len(self.entry), spent - self.spent)
@@ -211,7 +211,7 @@ class StayLaw:
         return np.array([targets.get(exit, np.inf) for exit in self.exits])
 
     def compliance(self, targets: Targets) -> pd.DataFrame:
-        """By exit: its share, the chances of leaving there within and after its target, and the first given the exit."""
+        """By exit: its share, and the chances of leaving there within and after its target."""
         days = self._targets(targets)
         met, missed = (part.diagonal() for part in self._at(np.where(days < np.inf, days, 0), self._fates))
         met, missed = np.where(days < np.inf, [met, missed], [met + missed, 0 * met])

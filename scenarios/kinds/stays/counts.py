@@ -124,8 +124,8 @@ def judge_counts(
     def draw(exit: str, axes: "Axes") -> None:
         means = exact.xs(exit, level="exit")
         for i, result in enumerate(means):
-            band = (_poisson_quantile(p, means[result].to_numpy()) for p in (0.025, 0.975))
-            axes.fill_between(means.index, *band, color=colour(i), alpha=0.18, linewidth=0)
+            low, high = (_poisson_quantile(p, means[result].to_numpy()) for p in (0.025, 0.975))
+            axes.fill_between(means.index, low, high, color=colour(i), alpha=0.18, linewidth=0)
             axes.plot(means[result], color=colour(i), label=result.capitalize())
             runs = rows[(rows["exit"] == exit) & (rows["result"] == result)].groupby("day")["count"]
             spread = np.abs([runs.quantile(p) - runs.mean() for p in (0.025, 0.975)])
@@ -151,8 +151,8 @@ def judge_counts(
         "Simulated variance",
     ]
     blocks: list[str | Figure | Grid] = [
-        "With random arrivals and no limit on beds, each count follows a Poisson law. Its variance equals its mean, "
-        "so even a ward that does not change will see its figures move by this much.",
+        "With random arrivals and no limit on beds, each count follows a Poisson law. Its variance equals "
+        "its mean, so even a ward that does not change will see its figures move by this much.",
         Figure(
             "Lines and bands: the exact mean and 95% range. Points and bars: the same from "
             f"{rows['replication'].nunique():,} simulated wards.",

@@ -59,7 +59,8 @@ class FitStays(FitScenario):
         return self.fit.columns()
 
     def _measure(self, law: StayLaw, near: Mapping[Key, float]) -> dict[Key, float]:
-        shares, values = law.exit_shares(), {}
+        shares = law.exit_shares()
+        values: dict[Key, float] = {}
         own = by_exit(self.targets, law.exits) if self.targets else {}
         for exit in [EVERYONE, *(shares.index[shares > 0] if len(shares) > 1 else ())]:
             given, key = law if exit == EVERYONE else law.given(exit=exit), ("target", exit, self.compliance)
@@ -92,17 +93,18 @@ class FitStays(FitScenario):
         law = fit.model.law_over(*_case_mix(stays[self.columns()], MIX_FOR_ESTIMATES))
         results = self._results(fit.model, law, stays[self.columns()])
         rows = dict(results.iterrows())
+        most = percent(self.compliance)
         mean, target = rows["mean_stay", EVERYONE, 0.0], rows["target", EVERYONE, self.compliance]
         keys = [
             _key_figure("Mean stay", mean),
-            _key_figure(f"{percent(self.compliance)} leave within", target),
+            _key_figure(f"{most} leave within", target),
         ]
         if (own := rows.get(("meet_own_target", EVERYONE, 0.0))) is not None:
             keys.append(_key_figure("Meet their target", own, ".1%", ""))
         keys += [
             _key_figure(f"Exit: {key[1]}", row, ".1%", "") for key, row in rows.items() if key[0] == "share"
         ][:3]
-        answer = f"The mean stay is {_span(mean)} days, and {percent(self.compliance)} leave within {_span(target)} days."
+        answer = f"The mean stay is {_span(mean)} days, and {most} leave within {_span(target)} days."
         warnings = []
         if np.isnan(mean["se"]):
             answer = "These stays do not determine the mean stay: too few of the long ones have ended."
@@ -143,7 +145,7 @@ def _key_figure(label: str, row: pd.Series, spec: str = ",.1f", unit: str = " da
     if np.isnan(row["low"]):
         return KeyFigure(label, "unknown", "the data do not determine it")
     return KeyFigure(
-        label, f"{row['estimate']:{spec}}{unit}", f"95% interval {row['low']:{spec}} to {row['high']:{spec}}"
+        label, f"{row['estimate']:{spec}}{unit}", f"95%: {row['low']:{spec}} to {row['high']:{spec}}"
     )
 
 
@@ -175,7 +177,7 @@ def _comparison(stays: pd.DataFrame, law: StayLaw, nights: bool) -> Section:
         for exit in seen
     ]
     text = f"The fitted and observed curves are never more than {100 * gap:.1f} percentage points apart."
-    caption = "The observed curves assume no model, and allow for patients still in hospital. The band is their 95% interval."
+    caption = "The observed curves, with their 95% band, assume no model and allow for unfinished stays."
     return Section("How well the model fits", [text, Figure(caption, charts)])
 
 

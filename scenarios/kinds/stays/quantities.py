@@ -8,8 +8,10 @@ import pandas as pd
 from sim.models.errors import InputError, suggest
 from sim.models.phase_type import PhaseType
 from sim.models.spec import Array, Positive
-from sim.models.uncertainty import Link
+from sim.models.stay_law import StayLaw
+from sim.models.uncertainty import Link, interval_table
 
+Cases = tuple[pd.DataFrame, Array]
 Targets = Positive | dict[str, Positive]
 
 
@@ -32,16 +34,16 @@ def percent(share: float) -> str:
 class Quantities:
     """Mean stay, exit shares, compliance and the implied target, over a case mix."""
 
-    cases: pd.DataFrame
-    weights: Array
+    mix: Cases
+    rough_mix: Cases
+    """Enough for a standard error, which takes an evaluation for every parameter."""
     exits: tuple[str, ...]
     targets: Mapping[str, float]
     compliance: float
 
-    def of(self, model: PhaseType, near: float | None = None) -> dict[str, float]:
-        law = model.law_over(self.cases, self.weights)
+    def of(self, law: StayLaw, near: float | None = None) -> dict[str, float]:
         # An exit that nobody took is not in a fitted model.
-        table = law.compliance({exit: days for exit, days in self.targets.items() if exit in model.exits})
+        table = law.compliance({exit: days for exit, days in self.targets.items() if exit in law.exits})
         shares, met = (table[column].to_dict() for column in ("share", "met"))
         values = {"mean stay": law.mean(), self.target_name: float(law.quantile(self.compliance, near))}
         values |= {f"share to {exit}": shares.get(exit, 0) for exit in self.exits if len(self.exits) > 1}
@@ -54,6 +56,8 @@ class Quantities:
         return f"target for {percent(self.compliance)}"
 
     def intervals(self, model: PhaseType) -> pd.DataFrame:
-        values = self.of(model)
+        values = self.of(model.law_over(*self.mix))
         links: list[Link] = ["log" if name in ("mean stay", self.target_name) else "logit" for name in values]
-        return model.intervals(lambda moved: self.of(moved, values[self.target_name]), links)
+        near = float(model.law_over(*self.rough_mix).quantile(self.compliance, values[self.target_name]))
+        se = model.intervals(lambda moved: self.of(moved.law_over(*self.rough_mix), near))["se"]
+        return interval_table(pd.Series(values), se.to_numpy(), links)

@@ -14,21 +14,19 @@ from estimators.phase_type.options import Options, Structure
 from estimators.phase_type.stays import Recorded
 from scenarios.kinds.stays.counts import Counting, judge_counts
 from scenarios.kinds.stays.curves import Curves, curves_section
+from scenarios.kinds.stays.precision import PILOT_PATIENTS, Precision
 from scenarios.kinds.stays.quantities import Quantities, Targets, by_exit, percent
 from scenarios.outcome import KeyFigure, Outcome, Section
 from scenarios.recovery import RecoveryScenario, converged
 from scenarios.runner import Runner
-from sim.models.errors import listing, suggest
+from sim.models.errors import suggest
 from sim.models.phase_type import PhaseType
 from sim.models.population import Population
 from sim.models.spec import Positive, Spec
 from sim.streams import Streams
 
 MAX_PATIENTS = 20_000_000
-# Assumed: Wald intervals are judged for a rate known to within this share of itself.
-PINNED_DOWN = 0.25
-# The cohort that tells how much a ward's stays can reveal is at least this large.
-PILOT_PATIENTS = 40_000
+BY_CONSEQUENCES = "Different rates can give the same stays, so the fit is judged on what follows from them."
 
 
 class Larger(Spec):
@@ -58,7 +56,8 @@ class StaysScenario(RecoveryScenario):
     def _runnable(self) -> Self:
         if self.rate * self.days * (self.larger.times if self.larger else 1) > MAX_PATIENTS:
             raise ValueError(f"a run may have {MAX_PATIENTS:,} patients at most. Lower `rate` or `days`.")
-        known = self.quantities and self.true_model.population_with({}).covariates
+        _ = self.quantities  # Finds a missing covariate or a misspelt exit before any work.
+        known = self.true_model.population_with({}).covariates
         for name in {self.curves.panels, self.curves.along} - {None, *known}:
             raise ValueError(f"curves: the population has no '{name}'. {suggest(str(name), known)}")
         return self
@@ -72,7 +71,9 @@ class StaysScenario(RecoveryScenario):
         model, law = self.true_model, self.true_model.law()
         taken = tuple(exit for exit, share in law.exit_shares().items() if share > 0)
         targets = self.targets or {exit: float(f"{law.given(exit=exit).quantile(0.8):.2g}") for exit in taken}
-        return Quantities(*model.cases(), taken, by_exit(targets, model.exits), self.compliance)
+        return Quantities(
+            model.cases(), model.cases(points=6), taken, by_exit(targets, model.exits), self.compliance
+        )
 
     @cached_property
     def fits_own_structure(self) -> bool:
@@ -87,20 +88,24 @@ class StaysScenario(RecoveryScenario):
     def _stays(self, streams: Streams, **changes: Any) -> pd.DataFrame:
         from sim.flow import simulate_stays
 
-        settings = {"rate": self.rate, "days": self.days, "recorded": self.recorded, "cluster": self.cluster}
+        settings: dict[str, Any] = {
+            "rate": self.rate,
+            "days": self.days,
+            "recorded": self.recorded,
+            "cluster": self.cluster,
+        }
         return simulate_stays(self.true_model, rng=streams, **settings | changes)
 
     def _fit(self, stays: pd.DataFrame) -> Fit[PhaseType]:
-        own = {"structure": self.true_model} if self.fits_own_structure else {}
-        return fit_phase_type(
-            stays, **dict(self.fit) | {"recorded": self.fit.recorded or self.recorded} | own
-        )
+        own: dict[str, Any] = {"structure": self.true_model} if self.fits_own_structure else {}
+        own["recorded"] = self.fit.recorded or self.recorded
+        return fit_phase_type(stays, **dict(self.fit) | own)
 
     def simulate(self, streams: Streams) -> dict[str, pd.DataFrame]:
         return {"stays": self._stays(streams)}
 
     def truth(self) -> Mapping[str, float]:
-        return self.quantities.of(self.true_model) | self.parameters
+        return self.quantities.of(self.true_model.law()) | self.parameters
 
     def estimate(self, tables: Mapping[str, pd.DataFrame], streams: Streams) -> pd.DataFrame:
         fit = converged(self._fit(tables["stays"]))
@@ -116,27 +121,10 @@ class StaysScenario(RecoveryScenario):
             self._stays(streams.within("counts"), days=self.counting.horizon, recorded="exact")
         )
 
-    def _looseness(self) -> pd.Series:
-        """For each parameter, the relative error that this many patients leave in the rate that it belongs to.
-
-        It comes from a separate, large cohort, so that what is checked does not depend on how the checks turn out.
-        """
-        if not self.parameters:
-            return pd.Series(dtype=float)
-        times = max(1, PILOT_PATIENTS / (self.rate * self.days))
-        fit = self._fit(self._stays(Streams(self.seed).within("pilot"), rate=self.rate * times, cluster=1))
-        slots, se = self.model.slots(), fit.bse.reindex(list(self.parameters)).fillna(np.inf) * np.sqrt(times)
-        with np.errstate(divide="ignore"):
-            own = {
-                name: se[name] / (value if slots[name].link == "log" else value * (1 - value))
-                for name, value in self.parameters.items()
-                if slots[name].link != "identity"
-            }
-        own |= {name.removesuffix(".Intercept"): se[name] for name in slots if name.endswith(".Intercept")}
-        owners = {name: [e for rate, e in own.items() if f"{name}.".startswith(f"{rate}.")] for name in slots}
-        return pd.Series({name: max(errors, default=0 * se[name]) for name, errors in owners.items()}).fillna(
-            np.inf
-        )
+    def _precision(self) -> Precision:
+        rate = max(self.rate, PILOT_PATIENTS / self.days)
+        fit = self._fit(self._stays(Streams(self.seed).within("pilot"), rate=rate, cluster=1))
+        return Precision(self.model, fit.bse * np.sqrt(rate * self.days))
 
     def run(self, runner: Runner) -> Outcome:
         law, streams, patients = self.true_model.law(), Streams(self.seed), self.rate * self.days
@@ -146,29 +134,28 @@ class StaysScenario(RecoveryScenario):
         )
         sections = [curves_section(self.true_model, self.curves, self.compliance, streams), counts_section]
 
-        studies, looseness = {patients: self}, self._looseness()
+        studies, precision = {patients: self}, self._precision() if self.parameters else None
         if larger := self.larger:
             more = self.replace(rate=self.rate * larger.times, replications=larger.replications, larger=None)
             studies[patients * larger.times] = more
-        results, failures, sentences = [], [counted.failures.assign(patients=round(patients))], []
+        results, failures = [], [counted.failures.assign(patients=round(patients))]
         for size, study in studies.items():
-            loose = list(looseness.index[looseness * np.sqrt(patients / size) > PINNED_DOWN])
+            loose = precision.unchecked(size) if precision else []
+            caveat = precision.sentence(size) if precision else BY_CONSEQUENCES
             recovered = study.recover(runner, f"Refits of {size:,.0f} patients", unchecked=loose)
             tests += recovered.tests
-            sections.append(
-                Section(recovered.section.title, [*self._caveats(size, loose), *recovered.section.blocks])
-            )
+            sections.append(Section(recovered.section.title, [caveat, *recovered.section.blocks]))
             results.append(recovered.performance.assign(patients=round(size)))
             failures.append(recovered.failures.assign(patients=round(size)))
-            sentences.append(recovered.sentence)
 
         met, missed = (
             counts.loc[counts["result"] == result, "expected"].sum() for result in ("met", "missed")
         )
         target, failed = float(law.quantile(self.compliance)), pd.concat(failures)
         return Outcome(
-            f"Of {patients:,.0f} patients, expect {met:,.0f} to meet the target for their exit and {missed:,.0f} to "
-            f"miss it. A single target that {percent(self.compliance)} could meet would be {target:,.1f} days.",
+            f"Of {patients:,.0f} patients, expect {met:,.0f} to meet the target for their exit and "
+            f"{missed:,.0f} to miss it. A single target that {percent(self.compliance)} could meet "
+            f"would be {target:,.1f} days.",
             pd.concat(results, ignore_index=True),
             sections,
             [
@@ -181,15 +168,3 @@ class StaysScenario(RecoveryScenario):
             [f"{len(counted.failures):,} runs of the ward failed."] if len(counted.failures) else [],
             tables={"counts": counts} | ({"failures": failed} if len(failed) else {}),
         )
-
-    def _caveats(self, patients: float, loose: list[str]) -> list[str]:
-        if not self.parameters:
-            return [
-                "Different rates can give the same stays, so the fit is judged on what follows from them."
-            ]
-        if not loose:
-            return [f"{patients:,.0f} patients are enough to pin down every parameter."]
-        return [
-            f"{patients:,.0f} patients cannot pin down {listing(loose, 20)}: a separate large cohort shows that the "
-            f"standard error would exceed {percent(PINNED_DOWN)} of the rate concerned. These are shown and not checked."
-        ]
