@@ -152,7 +152,7 @@ class Block:
         length = int(longest * (depth + 1) + repeats + 2)
         tape = Tape(
             *(np.empty((length, n)), np.empty(length), np.empty(length, np.int8)),
-            *(np.empty((longest, n * n)), np.empty((longest, n)), np.empty(longest), np.empty((2, n))),
+            *(np.empty((longest, n * n)), np.empty((longest, n)), np.empty(longest), np.empty(3 * n)),
         )
         count = len(steps.pace)
         by_unit = [np.zeros((len(part) // count * units, *part.shape[1:])) for part in steps[4:]]

@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from sim.models.kernels import inline, kernel
+from sim.models.kernels import kernel
 from sim.models.spec import Array
 
 TERMS = 12
 # A state that is less likely than this is impossible; its backward weight could overflow.
 NEGLIGIBLE = 1e-280
+# An unsigned index needs no test for counting from the end.
+at = np.uint64
 
 
 class Rows(NamedTuple):
@@ -63,36 +65,6 @@ class Slopes(NamedTuple):
     initial: Array
 
 
-@inline
-def _forward(n: int, alphas: Array, scales: Array, t: int, matrices: Array, m: int) -> float:
-    """Multiply by one matrix, and rescale if need be; the log of what was taken out."""
-    total = 0.0
-    for j in range(n):
-        value = 0.0
-        for i in range(n):
-            value += alphas[t, i] * matrices[m, i * n + j]
-        alphas[t + 1, j] = value
-        total += value
-    scales[t], taken = 1.0, 0.0
-    if not 1e-20 < total < 1e20:
-        scales[t], taken = 1 / total, math.log(total)
-        for j in range(n):
-            alphas[t + 1, j] /= total
-    return taken
-
-
-@inline
-def _backward(n: int, beta: Array, alphas: Array, scale: float, t: int, matrices: Array, m: int) -> None:
-    """From the weights after step t (row 0) to those before it; row 1 keeps the first, rescaled."""
-    for j in range(n):
-        beta[1, j] = beta[0, j] * scale
-    for i in range(n):
-        value = 0.0
-        for j in range(n):
-            value += matrices[m, i * n + j] * beta[1, j]
-        beta[0, i] = value if alphas[t, i] > NEGLIGIBLE else 0.0
-
-
 @kernel
 def sweep(
     fixed: tuple[int, ...], rows: Rows, steps: Steps, coefficients: Array, initial: Array, tape: Tape,
@@ -108,63 +80,95 @@ def sweep(
     alphas, scales, levels, matrices, weights, rests, beta = tape
     by_power, by_series, by_factor, by_day, tallies, by_initial = slopes
     n = len(fixed) if len(fixed) else initial.shape[1]
-    depth, kinds, marks, keep = (
-        log_scales.shape[1],
-        len(days) // (n * len(pace)),
-        tally.shape[1],
-        probabilities.size > 0,
-    )
+    depth, kinds = log_scales.shape[1], len(days) // (n * len(pace))
+    marks, keep = tally.shape[1], probabilities.size > 0
+
+    # These two are closures, not functions, because passing arrays costs more than the arithmetic.
+    def forward(t: int, table: Array, m: int) -> float:
+        """Multiply by one matrix, and rescale if need be; the log of what was taken out."""
+        total = 0.0
+        for j in range(n):
+            value = 0.0
+            for i in range(n):
+                value += alphas[at(t), i] * table[at(m), i * n + j]
+            alphas[at(t + 1), j] = value
+            total += value
+        scales[at(t)], taken = 1.0, 0.0
+        if not 1e-20 < total < 1e20:
+            scales[at(t)], taken = 1 / total, math.log(total)
+            for j in range(n):
+                alphas[at(t + 1), j] /= total
+        return taken
+
+    def backward(t: int, table: Array, m: int) -> None:
+        """From the weights after step t to those before it. The first stay, rescaled, behind the second."""
+        for j in range(n):
+            beta[n + j] = beta[j] * scales[at(t)]
+        for i in range(n):
+            value = 0.0
+            for j in range(n):
+                value += table[at(m), i * n + j] * beta[n + j]
+            beta[i] = value if alphas[at(t), i] > NEGLIGIBLE else 0.0
+
     for person in range(len(first) - 1):
         start, count = first[person], first[person + 1] - first[person]
         t, value = 0, 0.0
         for i in range(n):
             alphas[0, i] = initial[person, i]
+        # The rows' own matrices do not wait on each other, so they are made first.
         for e in range(count):
-            row = np.uint64(start + e)
-            p, kind = pattern[unit[row]], code[row]
-            length = gap[row] * pace[p]
-            whole = np.int64(length)
-            rests[e] = rest = length - whole
-            value -= rest * shift[p]
-
-            best = -np.inf
+            row = at(start + e)
             for j in range(n):
-                density = 0.0
-                for m in range(marks):
-                    c = cell[tally[row, m]]
-                    density += coefficients[c, j, 0] + coefficients[c, j, 1] * statistics[row, m, 0]
-                    density += coefficients[c, j, 2] * statistics[row, m, 1]
-                weights[e, j], best = density, max(best, density)
+                weights[e, j] = 0.0 if marks else 1.0
+            for m in range(marks):
+                c, one, two = cell[tally[row, m]], statistics[row, m, 0], statistics[row, m, 1]
+                for j in range(n):
+                    weights[e, j] += (
+                        coefficients[c, j, 0] + coefficients[c, j, 1] * one + coefficients[c, j, 2] * two
+                    )
+        for e in range(count if marks else 0):
             # Taking out the first state's density, where that is safe, saves an exponential.
-            taken = weights[e, 0] if best - weights[e, 0] < 40 else best
+            taken = weights[e, 0]
+            for j in range(1, n):
+                if weights[e, j] > taken + 30:
+                    taken = weights[e, j]
             value += taken
             for j in range(n):
-                same = marks == 0 or (j == 0 and weights[e, 0] == taken)
+                same = j == 0 and weights[e, 0] == taken
                 weights[e, j] = 1.0 if same else math.exp(max(weights[e, j] - taken, -300.0))
-
+        for e in range(count):
+            row = at(start + e)
+            p, kind = pattern[unit[row]], code[row]
             if kinds:
                 for ij in range(n * n):
                     entry = 0.0
                     for k in range(n):
-                        entry += weights[e, k] * days[np.uint64((p * kinds + kind) * n + k), ij]
+                        entry += weights[e, k] * days[at((p * kinds + kind) * n + k), ij]
                     matrices[e, ij] = entry
-            else:
+                continue
+            length = gap[row] * pace[p]
+            rests[e] = rest = length - np.int64(length)
+            value -= rest * shift[p]
+            for j in range(n):
+                weights[e, j] *= factors[p, kind, j]
+            for i in range(n):
                 for j in range(n):
-                    weights[e, j] *= factors[p, kind, j]
-                    for i in range(n):
-                        even = odd = 0.0
-                        for a in range(TERMS - 2, -1, -2):
-                            even = even * (rest * rest) + series[p, i * n + j, a]
-                            odd = odd * (rest * rest) + series[p, i * n + j, a + 1]
-                        matrices[e, i * n + j] = (even + odd * rest) * weights[e, j]
+                    entry = 0.0
+                    for a in range(TERMS - 1, -1, -1):
+                        entry = entry * rest + series[p, (i * n + j) * TERMS + a]
+                    matrices[e, i * n + j] = entry * weights[e, j]
 
+        for e in range(count):
+            row = at(start + e)
+            p = pattern[unit[row]]
+            whole = np.int64(gap[row] * pace[p])
             while whole > 0:
-                levels[t] = b = min(trailing_zeros(whole), top[p])
+                levels[at(t)] = b = min(trailing_zeros(whole), top[p])
                 whole -= 1 << b
-                value += log_scales[p, b] + _forward(n, alphas, scales, t, powers, np.uint64(p * depth + b))
+                value += log_scales[p, at(b)] + forward(t, powers, p * depth + b)
                 t += 1
-            levels[t] = -1
-            value += _forward(n, alphas, scales, t, matrices, e)
+            levels[at(t)] = -1
+            value += forward(t, matrices, e)
             t += 1
             if keep:
                 for j in range(n):
@@ -175,49 +179,52 @@ def sweep(
             total += alphas[t, j]
         values[person] = value + math.log(total)
         for j in range(n):
-            beta[0, j] = 1 / total
-        for e in range(count - 1, -1, -1):
-            row = np.uint64(start + e)
-            u, kind, rest = unit[row], code[row], rests[e]
+            beta[j] = 1 / total
+        for back in range(count):
+            e = count - 1 - back
+            row = at(start + e)
+            u, kind, rest = unit[row], code[row], rests[at(e)]
             p = pattern[u]
             t -= 1
-            _backward(n, beta, alphas, scales[t], t, matrices, e)
+            backward(t, matrices, e)
             for k in range(n):
-                chance = 0.0
+                chance, weight = 0.0, weights[at(e), k]
                 if kinds:
-                    mine, shared = (
-                        np.uint64((u * kinds + kind) * n + k),
-                        np.uint64((p * kinds + kind) * n + k),
-                    )
+                    mine, shared = at((u * kinds + kind) * n + k), at((p * kinds + kind) * n + k)
                     for i in range(n):
                         for j in range(n):
-                            slope = weights[e, k] * alphas[t, i] * beta[1, j]
+                            slope = weight * alphas[at(t), i] * beta[n + j]
                             by_day[mine, i * n + j] += slope
                             chance += slope * days[shared, i * n + j]
                 else:
                     for i in range(n):
-                        chance += alphas[t, i] * matrices[e, i * n + k] * beta[1, k]
-                        slope = alphas[t, i] * weights[e, k] * beta[1, k]
+                        slope = alphas[at(t), i] * beta[n + k]
+                        chance += slope * matrices[at(e), i * n + k]
+                        slope *= weight
                         for a in range(TERMS):
-                            by_series[u, i * n + k, a] += slope
+                            by_series[u, (i * n + k) * TERMS + a] += slope
                             slope *= rest
                     by_factor[u, kind, k] += chance
-                for m in range(marks):
-                    c = tally[row, m]
+                beta[2 * n + k] = chance
+            for m in range(marks):
+                c, one, two = tally[row, m], statistics[row, m, 0], statistics[row, m, 1]
+                for k in range(n):
+                    chance = beta[2 * n + k]
                     tallies[c, k, 0] += chance
-                    tallies[c, k, 1] += chance * statistics[row, m, 0]
-                    tallies[c, k, 2] += chance * statistics[row, m, 1]
-                if keep:
-                    probabilities[1, row, k] = chance
-            while t > 0 and levels[t - 1] >= 0:
+                    tallies[c, k, 1] += chance * one
+                    tallies[c, k, 2] += chance * two
+            if keep:
+                for k in range(n):
+                    probabilities[1, row, k] = beta[2 * n + k]
+            while t > 0 and levels[at(t - 1)] >= 0:
                 t -= 1
-                mine, shared = np.uint64(u * depth + levels[t]), np.uint64(p * depth + levels[t])
-                _backward(n, beta, alphas, scales[t], t, powers, shared)
+                b = levels[at(t)]
+                backward(t, powers, p * depth + b)
                 for i in range(n):
                     for j in range(n):
-                        by_power[mine, i * n + j] += alphas[t, i] * beta[1, j]
+                        by_power[at(u * depth + b), i * n + j] += alphas[at(t), i] * beta[n + j]
         for i in range(n):
-            by_initial[person, i] = beta[0, i]
+            by_initial[person, i] = beta[i]
 
 
 @kernel

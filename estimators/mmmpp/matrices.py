@@ -74,7 +74,7 @@ class Matrices:
         if not leaving.max() < (MAX_DAILY_RATE if dated else 1e200):
             raise TooFast
         quiet += leaving * np.eye(n)[..., None]
-        series, days, factors = np.empty((0, n * n, TERMS)), np.empty((0, n * n)), np.ones((count, 3, n))
+        series, days, factors = np.empty((0, 0)), np.empty((0, n * n)), np.ones((count, 3, n))
         if dated:
             self.pace = np.ones(count)
             step, days = self._days(quiet, leaving)
@@ -83,7 +83,7 @@ class Matrices:
             self.series = _series(quiet / self.pace, TERMS)
             step, series = (
                 self.series.sum(axis=0),
-                np.ascontiguousarray(self.series.reshape(TERMS, n * n, -1).T),
+                np.ascontiguousarray(self.series.reshape(TERMS, n * n, -1).T).reshape(count, -1),
             )
             factors[:, timeline.CONTACT], factors[:, timeline.DEATH] = rates[..., CONTACT], rates[..., DEATH]
         if (levels := max(1, int(longest_gap * self.pace.max()).bit_length())) > MAX_DOUBLINGS:
@@ -149,7 +149,10 @@ class Matrices:
             by_days = _last(slopes.days.reshape(units, -1, n, n, n))
             before, after, direct[..., CONTACT] = self._through_days(by_power[0], by_days, pattern)
         else:
-            by_series = np.ascontiguousarray(slopes.series.T).reshape(TERMS, n, n, units) + by_power[0]
+            by_series = (
+                np.ascontiguousarray(slopes.series.reshape(units, n * n, TERMS).T).reshape(TERMS, n, n, units)
+                + by_power[0]
+            )
             before = _through_series(self.series.take(pattern, -1), by_series) / self.pace[pattern]
             after = np.zeros_like(before)
             direct[..., CONTACT], direct[..., DEATH] = (
