@@ -8,7 +8,7 @@ import scenarios
 from scenarios.checks import judge
 from scenarios.kinds.stays.counts import poisson_checks
 
-SMALL = {"larger": None, "replications": 6, "count_replications": 40}
+SMALL = {"large_cohort": 10_000, "replications": 6, "count_replications": 40}
 
 
 def failed(outcome):

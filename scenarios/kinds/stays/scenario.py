@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal, Self
 
-import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
@@ -12,28 +11,22 @@ from estimators.fit import Fit
 from estimators.phase_type.fitting import fit_phase_type
 from estimators.phase_type.options import Options, Structure
 from estimators.phase_type.stays import Recorded
+from scenarios.checks import Check
 from scenarios.kinds.stays.counts import Counting, judge_counts
 from scenarios.kinds.stays.curves import Curves, curves_section
-from scenarios.kinds.stays.precision import PILOT_PATIENTS, Precision
+from scenarios.kinds.stays.large_cohort import LargeCohort
 from scenarios.kinds.stays.quantities import Quantities, Targets, by_exit, percent
 from scenarios.outcome import KeyFigure, Outcome, Section
-from scenarios.recovery import RecoveryScenario, converged
+from scenarios.recovery import Recovered, RecoveryScenario, converged
 from scenarios.runner import Runner
 from sim.models.errors import suggest
 from sim.models.phase_type import PhaseType
 from sim.models.population import Population
-from sim.models.spec import Positive, Spec
+from sim.models.spec import Positive
 from sim.streams import Streams
 
 MAX_PATIENTS = 20_000_000
 BY_CONSEQUENCES = "Different rates can give the same stays, so the fit is judged on what follows from them."
-
-
-class Larger(Spec):
-    """A second study, with `times` as many patients, for the parameters that the first cannot pin down."""
-
-    times: float = Field(gt=1)
-    replications: int = Field(20, ge=2, le=100_000)
 
 
 class StaysScenario(RecoveryScenario):
@@ -49,12 +42,12 @@ class StaysScenario(RecoveryScenario):
     compliance: float = Field(0.95, gt=0, lt=1)
     count_replications: int = Field(200, ge=2, le=1_000_000)
     fit: Options = Options()
-    larger: Larger | None = None
+    large_cohort: int = Field(40_000, ge=1000, le=MAX_PATIENTS)
     curves: Curves = Curves()
 
     @model_validator(mode="after")
     def _runnable(self) -> Self:
-        if self.rate * self.days * (self.larger.times if self.larger else 1) > MAX_PATIENTS:
+        if self.rate * self.days > MAX_PATIENTS:
             raise ValueError(f"a run may have {MAX_PATIENTS:,} patients at most. Lower `rate` or `days`.")
         _ = self.quantities  # Finds a missing covariate or a misspelt exit before any work.
         known = self.true_model.population_with({}).covariates
@@ -121,10 +114,17 @@ class StaysScenario(RecoveryScenario):
             self._stays(streams.within("counts"), days=self.counting.horizon, recorded="exact")
         )
 
-    def _precision(self) -> Precision:
-        rate = max(self.rate, PILOT_PATIENTS / self.days)
-        fit = self._fit(self._stays(Streams(self.seed).within("pilot"), rate=rate, cluster=1))
-        return Precision(self.model, fit.bse * np.sqrt(rate * self.days))
+    def _recovery(self, runner: Runner) -> tuple[Recovered, list[Check], list[Section]]:
+        patients = self.rate * self.days
+        name = f"Refits of {patients:,.0f} patients"
+        if not self.parameters:
+            recovered = self.recover(runner, name)
+            return recovered, recovered.tests, [Section(name, [BY_CONSEQUENCES, *recovered.section.blocks])]
+        stays = self._stays(Streams(self.seed).within("large"), rate=self.large_cohort / self.days)
+        large = LargeCohort(self.model, self._fit(stays))
+        recovered, (tests, section) = self.recover(runner, name, large.unchecked(patients)), large.judged()
+        refits = Section(name, [large.sentence(patients), *recovered.section.blocks])
+        return recovered, recovered.tests + tests, [refits, section]
 
     def run(self, runner: Runner) -> Outcome:
         law, streams, patients = self.true_model.law(), Streams(self.seed), self.rate * self.days
@@ -134,37 +134,27 @@ class StaysScenario(RecoveryScenario):
         )
         sections = [curves_section(self.true_model, self.curves, self.compliance, streams), counts_section]
 
-        studies, precision = {patients: self}, self._precision() if self.parameters else None
-        if larger := self.larger:
-            more = self.replace(rate=self.rate * larger.times, replications=larger.replications, larger=None)
-            studies[patients * larger.times] = more
-        results, failures = [], [counted.failures.assign(patients=round(patients))]
-        for size, study in studies.items():
-            loose = precision.unchecked(size) if precision else []
-            caveat = precision.sentence(size) if precision else BY_CONSEQUENCES
-            recovered = study.recover(runner, f"Refits of {size:,.0f} patients", unchecked=loose)
-            tests += recovered.tests
-            sections.append(Section(recovered.section.title, [caveat, *recovered.section.blocks]))
-            results.append(recovered.performance.assign(patients=round(size)))
-            failures.append(recovered.failures.assign(patients=round(size)))
-
+        recovered, recovery_tests, recovery_sections = self._recovery(runner)
         met, missed = (
             counts.loc[counts["result"] == result, "expected"].sum() for result in ("met", "missed")
         )
-        target, failed = float(law.quantile(self.compliance)), pd.concat(failures)
+        target, failed = (
+            float(law.quantile(self.compliance)),
+            pd.concat([counted.failures, recovered.failures]),
+        )
         return Outcome(
             f"Of {patients:,.0f} patients, expect {met:,.0f} to meet the target for their exit and "
             f"{missed:,.0f} to miss it. A single target that {percent(self.compliance)} could meet "
             f"would be {target:,.1f} days.",
-            pd.concat(results, ignore_index=True),
-            sections,
+            recovered.performance,
+            sections + recovery_sections,
             [
                 KeyFigure("Meet their target", f"{met / (met + missed):.1%}", "of those with a target"),
                 KeyFigure("Mean stay", f"{law.mean():,.1f} days", f"median {law.quantile(0.5):,.1f}"),
                 KeyFigure(f"Target for {percent(self.compliance)}", f"{target:,.1f} days", "over all exits"),
                 KeyFigure("Beds in use", f"{law.occupancy(self.rate):,.1f}", "on average, with no limit"),
             ],
-            tests,
+            tests + recovery_tests,
             [f"{len(counted.failures):,} runs of the ward failed."] if len(counted.failures) else [],
             tables={"counts": counts} | ({"failures": failed} if len(failed) else {}),
         )
