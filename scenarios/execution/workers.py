@@ -142,7 +142,7 @@ def _end(pool: str) -> None:
 class Pool:
     """Worker processes on this machine, which listen on no port."""
 
-    supervise = staticmethod(_supervise)
+    supervise: Callable[[Job, range], Batch] = staticmethod(_supervise)
 
     def __init__(self, workers: int) -> None:
         self.name, self.workers = uuid.uuid4().hex, workers

@@ -59,8 +59,8 @@ def home(tmp_path_factory):
 @pytest.fixture
 def start():
     def stop(process):
-        process.kill()
-        process.communicate()
+        process.terminate()
+        process.wait()
 
     def launch(folder, *words, **options):
         process = subprocess.Popen([sys.executable, *words], cwd=folder, text=True, **options)

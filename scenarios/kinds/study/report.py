@@ -130,7 +130,7 @@ def _headline(found: Findings) -> tuple[str, list[KeyFigure], pd.Series]:
     scaled = relative[clear].notna().all()
     i = (relative if scaled else bias["estimate"] / bias["mcse"])[clear].abs().idxmax()
     worst, size = bias.loc[i], f"{relative[i]:+,.1%}" if scaled else f"{bias['estimate'][i]:+.3g}"
-    sentence = f"“{worst['method']}” was off by {size} in {worst['estimand']}{_at(found, worst)}"
+    sentence = f"“{worst['method']}” was off by {size} on average in {worst['estimand']}{_at(found, worst)}"
     if np.isfinite(coverage[i]):
         sentence += f", where its intervals covered the truth {coverage[i]:.0%} of the time"
     key = KeyFigure("Largest bias", size, f"{worst['method']}, {worst['estimand']}")
