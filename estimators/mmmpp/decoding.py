@@ -61,9 +61,10 @@ def _model(source: Source) -> CohortModel:
     return source.model if isinstance(source, Fit) else source
 
 
-def _records(
+def records_under(
     model: CohortModel, events: pd.DataFrame, people: Frame, changes: Frame, quiet_time: bool
 ) -> Records:
+    """The tables, read by a model's conventions."""
     table, marks = Table("events", events), dict[str, Values]()
     for name, mark in model.marks.items():
         column, levels = mark.column or name, tuple(mark.levels())
@@ -133,7 +134,7 @@ def log_likelihood(
 ) -> float:
     """The log-likelihood of these histories under a model."""
     model = _model(model)
-    records = _records(model, events, people, changes, quiet_time)
+    records = records_under(model, events, people, changes, quiet_time)
     total = sum(one.sweep().values.sum() + one.block.constant for one in _passes(model, records))
     for name, mark in model.marks.items():
         if mark.background:
@@ -153,7 +154,9 @@ def filter_states(
     persons = Table("people", people)
     if "exit" not in persons:
         people = people.assign(exit=np.maximum(at, persons.numbers("entry") if "entry" in persons else 0))
-    records = _records(model, table.where(table.numbers("time") < at).frame, people, changes, quiet_time=True)
+    records = records_under(
+        model, table.where(table.numbers("time") < at).frame, people, changes, quiet_time=True
+    )
     followed = (records.entry <= at) & (at <= records.exit)
     # Day d is (d - 1, d], so the last day before `at` ends a day earlier.
     until = np.ceil(at) - 1 if records.dated else at
@@ -181,7 +184,7 @@ def decode_states(
     and `filtered.<state>` given the history up to and including this contact.
     """
     model = _model(model)
-    records, n = _records(model, events, people, changes, quiet_time), len(model.states)
+    records, n = records_under(model, events, people, changes, quiet_time), len(model.states)
     paths, chances = [np.empty(0, int)], [np.empty((0, 2 * n))]
     for one in _passes(model, records):
         whole, (rows, opens) = _possible(records, one), one.waits()
@@ -220,8 +223,15 @@ def pseudo_residuals(
     A row for each contact, and one (`censored`, unless by death) for the wait that ends each follow-up.
     Where a value stands for a range (a day, a count, a censored wait), the residual is drawn within it.
     """
-    model, generator = _model(model), np.random.default_rng(rng)
-    records, parts = _records(model, events, people, changes, quiet_time), []
+    model = _model(model)
+    return residuals_of(
+        model, records_under(model, events, people, changes, quiet_time), np.random.default_rng(rng)
+    )
+
+
+def residuals_of(model: CohortModel, records: Records, generator: np.random.Generator) -> pd.DataFrame:
+    """`pseudo_residuals`, for tables that are read already."""
+    parts = []
 
     def normal(low: Array, high: Array) -> Array:
         return np.asarray(

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from estimators.formulas import formula_columns
-from sim.models.cohort import CohortModel, Recorded, Ties
+from sim.models.cohort import Recorded, Ties
 from sim.models.errors import suggest
 from sim.models.marks import ALL, Family
 from sim.models.spec import Positive, Spec
@@ -53,7 +53,7 @@ class MmmppOptions(Spec):
     recorded: Recorded | None = None
     ties: Ties | None = None
     quiet_time: bool = True
-    negative: Literal["refuse", "net"] = "refuse"
+    negative: Literal["refuse", "net"] | None = None
     per: Positive = 1
     starts: int | None = Field(None, ge=1, le=1000)
 
@@ -108,40 +108,3 @@ class MmmppOptions(Spec):
         """The covariates to read from the people table."""
         used = columns_in(*(each for name in (*GROUPS, *self.marks) for each in self.covariates(name)))
         return [column for column in dict.fromkeys([*used, *self.steps]) if column not in self.marks]
-
-    @classmethod
-    def like(cls, model: CohortModel) -> Self:
-        """The options that fit a model's own structure, with its states in order of contact rate."""
-        cases, weights = model.case_mix()
-        contact = weights @ model.intensities(cases)[..., -1]
-        states = [model.states[i] for i in (-contact).argsort(kind="stable")]
-
-        def union(groups: Any) -> list[str]:
-            return list(dict.fromkeys(term for effects in groups for term in effects))
-
-        moves = [rate for row in model.transitions.values() for rate in row.values()]
-        marks, shared = {}, {name: list(effects) for name, effects in model.shared}
-        for name, mark in model.marks.items():
-            groups = [
-                item for group in (mark.effects, *mark.level_effects.values()) for item in group.items()
-            ]
-            marks[name] = {"family": mark.family, "covariates": union(e for key, e in groups if key != ALL)}
-            shared[name] = union(effects for key, effects in groups if key == ALL)
-        exits = {
-            state: [*model.transitions.get(state, ()), *["death"] * (state in model.death)]
-            for state in states
-        }
-        return cls.parse(
-            {
-                "states": states,
-                "marks": marks,
-                "transitions": union(rate.effects for rate in moves),
-                "rates": union(rate.effects for rate in model.rates.values()),
-                "death": union(rate.effects for rate in model.death.values()) if model.death else False,
-                "shared": {name: terms for name, terms in shared.items() if terms},
-                "allowed": exits,
-                "initial": model.initial if isinstance(model.initial, str) else list(model.initial),
-                "steps": model.steps,
-                "per": model.per,
-            }
-        )

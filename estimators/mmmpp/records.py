@@ -102,7 +102,7 @@ class Records:
 
     def where(self, people: Array, contacts: Array | bool = True) -> "Records":
         """The people to keep, and those of their contacts to keep."""
-        kept = people[self.person] & contacts
+        kept, changes = people[self.person] & contacts, self.changes
         if people.all() and kept.all():
             return self
         return replace(
@@ -115,6 +115,7 @@ class Records:
             person=(np.cumsum(people, dtype=np.int32) - 1)[self.person[kept]],
             time=self.time[kept],
             marks={name: replace(values, y=values.y[kept]) for name, values in self.marks.items()},
+            changes=changes and changes.where(people[self.people.locate(changes)]),
         )
 
 
@@ -193,10 +194,7 @@ def read_records(
         )
     complete = complete_rows(persons.table, columns)
     left_out["people with a missing covariate"] = int(np.sum(seen & ~complete))
-    later = None
-    if changes is not None and len(changes):
-        later = Table("changes", changes)
-        later = later.where((seen & complete)[persons.locate(later)])
+    later = None if changes is None else Table("changes", changes) or None
     records = Records(
         persons, origin, entry, exit, died, person, time, marks, recorded, ties, later, left_out, tuple(notes)
     )

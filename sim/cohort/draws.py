@@ -48,7 +48,8 @@ def gammas(keys: Array, shapes: Array, out: Array) -> Array:
         while True:
             counter += 3
             a, b = 2 * _uniform(key, counter) - 1, 2 * _uniform(key, counter + 1) - 1
-            if (radius := a * a + b * b) >= 1:
+            radius = a * a + b * b
+            if radius >= 1:
                 continue
             z = a * math.sqrt(-2 * math.log(radius) / radius)
             root, u = 1 + z / math.sqrt(9 * d), _uniform(key, counter + 2)

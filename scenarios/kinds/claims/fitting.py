@@ -1,0 +1,105 @@
+"""Kind `fit_claims`: hidden states from a user's claims."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+import pandas as pd
+from pydantic import Field
+
+from estimators.mmmpp.options import MmmppOptions
+from scenarios.files.fitting import FitScenario, date_of
+from scenarios.kinds.claims.states import Clock, group_grid, group_table, plain, state_grid, state_table
+from scenarios.outcome import Grid, KeyFigure, Outcome, Section
+from scenarios.report.fits import fit_section
+from sim.streams import Streams
+
+if TYPE_CHECKING:
+    from scenarios.runner import Runner
+
+
+class FitClaims(FitScenario):
+    """`fit` holds the keywords of `fit_mmmpp`."""
+
+    main_table: ClassVar[str] = "events"
+    optional_columns: ClassVar[tuple[str, ...]] = ("cost",)
+    kind: Literal["fit_claims"] = "fit_claims"
+    title: str = "Hidden health states in claims"
+    fit: MmmppOptions = Field(default_factory=MmmppOptions)
+    groups: dict[str, dict[str, float | str]] = Field(default_factory=dict)
+    """Covariates, by a name for each group whose stays and shares of time are wanted."""
+    cost_mark: bool = True
+    """Whether a `cost` column is a mark when `fit` names none."""
+    time_unit: str | None = None
+
+    def columns(self) -> list[str]:
+        return [*self.fit.columns(), *self.fit.marks]
+
+    def _options(self, tables: Mapping[str, pd.DataFrame]) -> MmmppOptions:
+        """Unless told otherwise, a `cost` is a mark, and the reversals in it, or in any dated file, net out."""
+        options, events = self.fit, tables["events"]
+        costs = pd.to_numeric(events.get("cost", pd.Series()), errors="coerce")
+        if costed := self.cost_mark and not options.marks and costs[costs > 0].nunique() > 1:
+            options = options.replace(marks={"cost": "zero_adjusted_gamma"})
+        return (
+            options.replace(negative="net")
+            if options.negative is None and (costed or date_of(tables, 0))
+            else options
+        )
+
+    def analyse(self, tables: Mapping[str, pd.DataFrame], runner: "Runner") -> Outcome:
+        from estimators.mmmpp.decoding import records_under
+        from estimators.mmmpp.fitting import fit_with
+        from scenarios.kinds.claims.goodness import goodness_of_fit
+
+        options, events, people = self._options(tables), tables["events"], tables.get("people")
+        fit = fit_with(options, events, people, None)
+        model, observed = fit.model, records_under(fit.model, events, people, None, options.quiet_time)
+        clock = Clock(self.time_unit or ("day" if observed.dated or date_of(tables, 0) else "unit of time"))
+        states = state_table(model, clock, model.follow_up or 1)
+        caption = (
+            "Averaged over the people in the data, with 95% intervals. A stay ends with a move or a death."
+        )
+        blocks: list[str | Grid] = [
+            "The states are patterns of use that the data suggest. They need not be clinical stages.",
+            state_grid(caption, states, clock),
+        ]
+        extra = {"states": states.reset_index()}
+        if self.groups:
+            groups = group_table(model, self.groups)
+            blocks.append(group_grid("Mean stays and long-run shares of time, by group.", groups, clock))
+            extra["groups"] = groups.reset_index()
+        if len(compared := fit.tables["states"]) > 1:
+            names = ["States", "Parameters", "Log-likelihood", "AIC", "BIC", "Converged"]
+            advice = (
+                "The least BIC was chosen. On real claims it tends to favour more states than are useful."
+            )
+            blocks.append(Grid(advice, compared.set_axis(names, axis=1)))
+            extra["numbers_of_states"] = compared
+        goodness, extra["observed_and_simulated"] = goodness_of_fit(
+            model, observed, clock, Streams(self.seed)
+        )
+        estimates, unit = states["estimate"], f"contacts per {clock.period}"
+        parts = [
+            f"{plain(estimates['contacts', s])} for {estimates['share', s]:.0%} of the time"
+            for s in model.states
+        ]
+        answer = f"One steady rate describes these data: {plain(estimates['contacts'].iloc[0])} {unit}."
+        if len(parts) > 1:
+            answer = f"In {len(parts)} hidden states, {unit} run at {', at '.join(parts[:-1])}, and at {parts[-1]}."
+        figures = [
+            KeyFigure(
+                f"State {state}",
+                plain(estimates["contacts", state]),
+                f"{unit}; {estimates['share', state]:.0%} of the time",
+            )
+            for state in model.states[:3]
+        ]
+        counted = f"with {len(observed.time):,} contact{' days' if observed.dated else 's'}"
+        return Outcome(
+            answer,
+            fit.table().reset_index(),
+            [Section("The hidden states", blocks), goodness, fit_section(fit)],
+            [KeyFigure("People", f"{len(observed.people):,}", counted), *figures],
+            tables=extra,
+            fit=fit,
+        )

@@ -1,0 +1,146 @@
+"""A model's states in a reader's terms: how often, how long, and how much."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from scenarios.outcome import Grid
+from sim.models.chains import CONTACT, DEATH, time_in_states
+from sim.models.cohort import YEAR, CohortModel
+from sim.models.marks import AMOUNTS, parent_of
+from sim.models.spec import Array
+from sim.models.uncertainty import Link
+
+Groups = Mapping[str, Mapping[str, float | str]]
+SPAN = 30
+"""The days over which amounts are totalled."""
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The words for time. Where it runs in days, rates are shown per year."""
+
+    unit: str
+
+    @property
+    def units(self) -> str:
+        return "units of time" if self.unit == "unit of time" else f"{self.unit}s"
+
+    @property
+    def period(self) -> str:
+        return "year" if self.unit == "day" else self.unit
+
+    @property
+    def length(self) -> float:
+        return YEAR if self.unit == "day" else 1
+
+
+def plain(value: float) -> str:
+    """Three figures, and no exponent."""
+    return (
+        f"{value:,.0f}"
+        if abs(value) >= 100
+        else np.format_float_positional(value, 3, fractional=False, trim="-")
+    )
+
+
+def with_interval(row: pd.Series, share: bool = False) -> str:
+    """An estimate and its interval, as a table's cell."""
+    if not np.isfinite(row["estimate"]):
+        return "unbounded"
+    estimate, low, high = (
+        f"{row[key]:.1%}" if share else plain(row[key]) for key in ("estimate", "low", "high")
+    )
+    if not share and not 1e-6 < abs(row["estimate"]) < 1e9:
+        return "about 0" if abs(row["estimate"]) < 1 else "unbounded"
+    return f"{estimate} ({low} to {high})" if row["se"] > 0 and row["high"] < 1e9 else estimate
+
+
+def _means(model: CohortModel, name: str, cases: pd.DataFrame) -> Array:
+    """An amount's mean at a contact, by case and state."""
+    mark, states = model.marks[name], model.states
+    if mark.median:
+        means = mark.values("median", states) * np.exp(mark.values("sigma", states) ** 2 / 2)
+    else:
+        means = mark.values("mean", states) * (1 - mark.values("zero", states) if mark.zero else 1)
+    return np.asarray(means * np.exp(mark.shifts(mark.terms(), cases, states)[..., 0]))
+
+
+def state_table(model: CohortModel, clock: Clock, horizon: float) -> pd.DataFrame:
+    """`estimate`, `se`, `low` and `high` by `measure` and `state`, averaged over the model's case mix."""
+    cases, weights = model.case_mix()
+    amounts = [
+        name
+        for name, mark in model.marks.items()
+        if mark.family in AMOUNTS
+        and not mark.only
+        and not any(parent_of(t, model.marks) for t in mark.terms())
+    ]
+
+    def measures(model: CohortModel) -> pd.Series:
+        rates = model.intensities(cases)
+        time = weights @ time_in_states(rates, model.start(rates), horizon)
+        with np.errstate(divide="ignore"):
+            found = {
+                "contacts": clock.length * weights @ rates[..., CONTACT],
+                "stay": 1 / (weights @ rates[..., :CONTACT].sum(axis=2)),
+                "share": time / time.sum(),
+            }
+        if model.death:
+            found["deaths"] = clock.length * weights @ rates[..., DEATH]
+        # Marks that describe a day come once for each day with contact.
+        billed = -np.expm1(-rates[..., CONTACT]) if model.recorded == "contact_days" else rates[..., CONTACT]
+        for name in amounts:
+            found[f"total {name}"] = (
+                (SPAN if clock.unit == "day" else 1) * weights @ (billed * _means(model, name, cases))
+            )
+        index = pd.MultiIndex.from_product([list(found), model.states], names=["measure", "state"])
+        return pd.Series(np.concatenate(list(found.values())), index)
+
+    links: list[Link] = ["logit" if measure == "share" else "log" for measure, _ in measures(model).index]
+    with np.errstate(invalid="ignore"):
+        return model.intervals(measures, links)
+
+
+def state_grid(caption: str, table: pd.DataFrame, clock: Clock) -> Grid:
+    """`state_table` for the report."""
+    names = {
+        "contacts": f"Contacts per {clock.period}",
+        "stay": f"Mean stay ({clock.units})",
+        "share": "Share of follow-up",
+        "deaths": f"Death rate per {clock.period}",
+    }
+    span = f"{SPAN} days" if clock.unit == "day" else clock.unit
+    columns: dict[str, dict[str, str]] = {}
+    for (measure, state), row in table.iterrows():
+        name = names.get(measure, f"T{measure[1:]} per {span}")
+        columns.setdefault(name, {})[state] = with_interval(row, measure == "share")
+    return Grid(caption, pd.DataFrame(columns).rename_axis("State").reset_index())
+
+
+def group_table(model: CohortModel, groups: Groups) -> pd.DataFrame:
+    """The mean stay in each state, and its long-run share of time, by `group`, `measure` and `state`."""
+
+    def measures(model: CohortModel) -> pd.Series:
+        parts = {}
+        for group, covariates in groups.items():
+            parts[group, "stay"], parts[group, "share"] = (
+                model.durations(**covariates),
+                model.time_shares(**covariates),
+            )
+        return pd.concat(parts, names=["group", "measure", "state"])
+
+    links: list[Link] = ["logit" if measure == "share" else "log" for _, measure, _ in measures(model).index]
+    with np.errstate(invalid="ignore"):
+        return model.intervals(measures, links)
+
+
+def group_grid(caption: str, table: pd.DataFrame, clock: Clock) -> Grid:
+    """`group_table` for the report."""
+    columns: dict[str, dict[str, str]] = {}
+    for (group, measure, state), row in table.iterrows():
+        name = f"Time in {state}" if measure == "share" else f"Stay in {state} ({clock.units})"
+        columns.setdefault(name, {})[group] = with_interval(row, measure == "share")
+    return Grid(caption, pd.DataFrame(columns).rename_axis("Group").reset_index())
