@@ -1,7 +1,13 @@
 from .fit import Fit as Fit
+from .joint.accuracy import prediction_accuracy as prediction_accuracy
+from .joint.accuracy import score_survival as score_survival
+from .joint.bayes import Posterior as Posterior
+from .joint.bayes import fit_joint_bayes as fit_joint_bayes
 from .joint.fitting import compare_associations as compare_associations
 from .joint.fitting import fit_joint as fit_joint
 from .joint.fitting import fit_separate as fit_separate
+from .joint.prediction import predict_marker as predict_marker
+from .joint.prediction import predict_survival as predict_survival
 from .mmmpp.decoding import decode_states as decode_states
 from .mmmpp.decoding import filter_states as filter_states
 from .mmmpp.decoding import log_likelihood as log_likelihood

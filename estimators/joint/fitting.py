@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ WORDS = {
 
 
 class Search:
-    """The problem's coordinates with the root's diagonal squared, so that a zero variance is a plain bound."""
+    """The problem's coordinates with the root's diagonal squared, so that a zero variance is a bound."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, parts = problem, problem.form.parts
@@ -94,7 +95,7 @@ def refine(search: Search) -> Refined:
     point = climb(search.objective(LADDER[0], x), x, bounds, tolerance=3, steps=60)
     x, curvature = point.x, point.curvature
     objective, slack = search.objective(LADDER[0], x), 0.005 * max(1, len(search.problem.sample.exit) / 300)
-    for fineness, following in zip(LADDER, LADDER[1:], strict=False):
+    for fineness, following in pairwise(LADDER):
         point = climb(objective, x, bounds, curvature=curvature, steps=100)
         x, curvature, last = point.x, point.curvature, following == LADDER[-1]
         finer = search.objective(following, x)

@@ -22,10 +22,11 @@ class Fineness(NamedTuple):
     along: int
 
 
-def log_hazards(curves: Curves, centre: Array, log_ratio: Array, rows: int) -> Array:
+def log_hazards(curves: Curves, centre: Array, log_ratio: Array, rows: int, precision: type = float) -> Array:
     """By time and person, for the paths `centre`."""
     by_time = np.vstack([curves.exposure[:, :rows], curves.log_baseline[:rows], np.ones(rows)])
-    return np.asarray(by_time.T @ np.vstack([centre, np.ones_like(log_ratio), log_ratio]))
+    by_person = np.vstack([centre, np.ones_like(log_ratio), log_ratio])
+    return np.asarray(by_time.T.astype(precision) @ by_person.astype(precision, copy=False))
 
 
 def posterior_mode(belief: Belief, curves: Curves, weights: Array, tolerance: float) -> tuple[Array, Array]:

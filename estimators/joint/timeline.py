@@ -1,5 +1,6 @@
 """One set of times at which everybody's hazard is worked out, so that the tables in time stay tiny."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -32,9 +33,9 @@ def _rule(order: int) -> tuple[Array, Array, Array, Array]:
     return nodes, weights, lagrange, legendre.legint(lagrange, lbnd=-1)
 
 
-def _edges(form: Form, vector: Array, end: float, earliest: float) -> Array:
+def _edges(form: Form, vector: Array, end: float, earliest: float, also: Sequence[float]) -> Array:
     """Panels within which the hazard is smooth."""
-    cuts = [0, end, *form.baseline.knots, *form.shapes.bends()]
+    cuts = [0, end, *also, *form.baseline.knots, *form.shapes.bends()]
     if form.baseline.weibull:
         # Ever shorter towards the singularity, until the first is too short for anything else to vary.
         steps = np.ceil(np.log(max(end / earliest, 1000)) / np.log(4))
@@ -54,13 +55,15 @@ def _edges(form: Form, vector: Array, end: float, earliest: float) -> Array:
 class Timeline:
     """Gauss's rule on each panel. Part of a panel is integrated through the polynomial on the same nodes.
 
-    `limits` are the times up to which hazards will be integrated.
+    `limits` are the times up to which hazards will be integrated, and `cuts` further edges of panels.
     """
 
-    def __init__(self, form: Form, vector: Array, limits: Array, order: int) -> None:
+    def __init__(
+        self, form: Form, vector: Array, limits: Array, order: int, cuts: Sequence[float] = ()
+    ) -> None:
         self.form, self.order = form, order
         end = float(limits.max(initial=0)) or 1.0
-        self.edges = _edges(form, vector, end, limits[limits > 0].min(initial=end))
+        self.edges = _edges(form, vector, end, limits[limits > 0].min(initial=end), cuts)
         nodes, weights, self._lagrange, self._integrals = _rule(order)
         self._half = np.diff(self.edges) / 2
         self.times = (self.edges[:-1, None] + self._half[:, None] * (nodes + 1)).ravel()

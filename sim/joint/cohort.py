@@ -59,7 +59,7 @@ class JointCohort:
         **schedule: Any,
     ) -> None:
         self.env, self.model, self._streams = env, model, as_streams(rng)
-        self.schedule = Schedule.parse((model.schedule.to_data() if model.schedule else {}) | schedule)
+        self.schedule = model.observed(schedule)
         size = len(people) if isinstance(people, pd.DataFrame) else people
         rounds = check_size(size, self.schedule)
         if not isinstance(people, pd.DataFrame):

@@ -1,7 +1,7 @@
 """A marker that follows a linear mixed model, joined to a proportional hazard of death."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
@@ -289,6 +289,10 @@ class JointModel(Model):
         if self.association.decay_estimated:
             slots["decay"] = Slot(("association", "decay"), "log")
         return slots | self.baseline.slots()
+
+    def observed(self, changes: Mapping[str, Any]) -> Schedule:
+        """The model's schedule, with other values for some keys."""
+        return Schedule.parse({**(self.schedule.to_data() if self.schedule else {}), **changes}, "schedule")
 
     def check_people(self, people: Any) -> None:
         """Refuse people whose covariates the model cannot read."""

@@ -1,0 +1,117 @@
+"""How good predictions of survival are, where some people's outcome is censored."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from estimators.fit import Fit
+from estimators.joint.data import check_follow_up
+from estimators.joint.prediction import predict_survival
+from estimators.tables import People
+from sim.models.errors import InputError, listing
+from sim.models.joint import JointModel
+from sim.models.spec import Array
+from sim.models.uncertainty import interval_table
+
+DEATHS_PER_GROUP = 10
+
+
+class Accuracy(NamedTuple):
+    """`calibration` has a row per group of people with similar predictions."""
+
+    metrics: pd.Series
+    calibration: pd.DataFrame
+
+
+def _outcome_weights(exit: Array, died: Array, horizon: float) -> Array:
+    """One over the Kaplan-Meier chance of being still followed, and 0 where the outcome is unknown.
+
+    At a tie, the death comes first. Someone who leaves alive exactly at the horizon has lived to it.
+    """
+    lost = ~died & (exit < horizon)
+    moments, leaving = np.unique(exit[lost], return_counts=True)
+    staying = len(exit) - np.searchsorted(np.sort(exit), moments, "right")
+    followed = np.append(1, np.cumprod(staying / (staying + leaving)))
+    return np.divide(1, followed[np.searchsorted(moments, exit)], out=np.zeros(len(exit)), where=~lost)
+
+
+def _auc(risk: Array, cases: Array, controls: Array) -> float:
+    """The weighted share of pairs in which the one who died had the higher risk; a tie counts half."""
+    rank = np.unique(risk, return_inverse=True)[1]
+    cases, controls = np.bincount(rank, cases), np.bincount(rank, controls)
+    pairs = cases.sum() * controls.sum()
+    return float(cases @ (controls.cumsum() - controls / 2) / pairs) if pairs else np.nan
+
+
+def kaplan_meier(exit: Array, died: Array, horizon: float, entry: Array | None = None) -> tuple[float, float]:
+    """The risk of death by the horizon, and Greenwood's standard error."""
+    moments, deaths = np.unique(exit[died & (exit <= horizon)], return_counts=True)
+    entered = len(exit) if entry is None else np.searchsorted(np.sort(entry), moments, "right")
+    at_risk = entered - np.searchsorted(np.sort(exit), moments)
+    survival = np.prod(1 - deaths / at_risk)
+    error = survival * np.sqrt(np.sum(deaths / at_risk / np.maximum(at_risk - deaths, 1)))
+    return float(1 - survival), float(error or np.nan)
+
+
+def _calibration(risk: Array, exit: Array, died: Array, horizon: float, groups: int) -> pd.DataFrame:
+    edges = np.quantile(risk, np.linspace(0, 1, groups + 1)[1:-1], method="lower")
+    group = np.searchsorted(edges, risk)
+    members = [group == number for number in np.unique(group)]
+    observed, errors = np.transpose([kaplan_meier(exit[who], died[who], horizon) for who in members])
+    table = interval_table(pd.Series(observed), errors, "logit").rename(columns={"estimate": "observed"})
+    table.insert(0, "predicted", [risk[who].mean() for who in members])
+    table.insert(0, "people", [who.sum() for who in members])
+    return table.drop(columns="se")
+
+
+def score_survival(survival: pd.Series, people: pd.DataFrame, *, landmark: float, horizon: float) -> Accuracy:
+    """Score any predictions of living to `horizon`, indexed by id, among those followed at `landmark`.
+
+    Censoring is allowed for by inverse weighting, which takes it to be independent of the risk of death.
+    """
+    cohort = People.read(people)
+    exit = check_follow_up(cohort)
+    if not 0 <= landmark < horizon:
+        raise InputError("Give a `landmark` of 0 or more, and a later `horizon`; both count from time 0.")
+    at_risk = (cohort.entry <= landmark) & (exit > landmark)
+    exit, died, ids = exit[at_risk], cohort.died[at_risk], cohort.ids[at_risk]
+    if not at_risk.any() or not (exit.max() >= horizon or died[exit == exit.max()].all()):
+        raise InputError(
+            f"Nobody was followed from {landmark:g} to {horizon:g}. Choose times within follow-up."
+        )
+    if survival.index.has_duplicates:
+        raise InputError("Some ids have several predictions. Give one each, for this horizon.")
+    risk = 1 - survival.reindex(ids).to_numpy(float)
+    if (unusable := ~((risk >= 0) & (risk <= 1))).any():
+        raise InputError(
+            f"id {listing(ids[unusable], 3)} has no chance of survival between 0 and 1. Give one."
+        )
+    dead, weights = died & (exit <= horizon), _outcome_weights(exit, died, horizon)
+    observed = np.average(dead, weights=weights)
+    metrics = {
+        "at_risk": len(risk),
+        "deaths": dead.sum(),
+        "censored": np.sum(weights == 0),
+        "absolute_error": np.average(np.abs(dead - risk), weights=weights),
+        "squared_error": np.average((dead - risk) ** 2, weights=weights),
+        "auc": _auc(risk, weights * dead, weights * ~dead),
+        "observed_risk": observed,
+        "predicted_risk": risk.mean(),
+        "calibration_ratio": observed / risk.mean() if risk.any() else np.nan,
+    }
+    groups = int(np.clip(dead.sum() // DEATHS_PER_GROUP, 3 if len(risk) >= 60 else 1, 10))
+    return Accuracy(pd.Series(metrics, dtype=float), _calibration(risk, exit, died, horizon, groups))
+
+
+def prediction_accuracy(
+    model: JointModel | Fit[JointModel],
+    measurements: pd.DataFrame,
+    people: pd.DataFrame,
+    *,
+    landmark: float,
+    horizon: float,
+) -> Accuracy:
+    """`score_survival` of a model's mean predictions. On the people it was fitted to, this flatters it."""
+    predicted = predict_survival(model, measurements, people, landmark=landmark, horizon=horizon, draws=0)
+    return score_survival(predicted.set_index("id")["mean"], people, landmark=landmark, horizon=horizon)
