@@ -109,12 +109,11 @@ def climb(
     x = np.minimum(np.maximum(start, bounds.low), bounds.high)
     here = objective(x)
     curvature = here.information if curvature is None else curvature
-    damping = 1e-4
+    damping, uses_own = 1e-4, True
     for _ in range(steps if _is_finite(here) else 0):
         low, high = np.maximum(bounds.low - x, -bounds.reach), np.minimum(bounds.high - x, bounds.reach)
         step = _step(here.gradient, curvature, low, high, damping)
-        bent = curvature @ step
-        promised = step @ (here.gradient - bent / 2)
+        promised = step @ (here.gradient - curvature @ step / 2)
         small = 0 <= 2 * promised < tolerance
         if small and abs(here.gradient @ _step(here.gradient, curvature, low, high, 1e-9)) < tolerance:
             return Point(x, here, curvature, True)
@@ -126,15 +125,24 @@ def climb(
             damping = max(8 * damping, 1e-5 if there is None else 1e-2)
             continue
         gain, change = there.value - here.value, here.gradient - there.gradient
-        if gain > 1:
-            curvature = there.information
-        elif step @ change > 1e-3 * (step @ bent) > 0:
-            curvature = (
-                curvature + np.outer(change, change / (step @ change)) - np.outer(bent, bent / (step @ bent))
-            )
+        # A step that gains far more than it promised shows outer products to be too stiff, as they are
+        # for a model that does not fit. BFGS then takes over, however far the top is.
+        uses_own = gain > 1 and gain < promised * (1.4 if uses_own else 0.5)
+        curvature = there.information if uses_own else _bfgs(curvature, step, change)
         damping = max(damping / 5, 1e-9) if gain > promised / 4 else 2 * damping
         x, here = target, there
     return Point(x, here, curvature, False)
+
+
+def _bfgs(curvature: Array, step: Array, change: Array) -> Array:
+    """The update with Powell's damping, which keeps the curvature positive."""
+    bent = curvature @ step
+    expected, found = step @ bent, step @ change
+    if not expected > 0:
+        return curvature
+    if found < 0.2 * expected:
+        change, found = bent + (change - bent) * (0.8 * expected / (expected - found)), 0.2 * expected
+    return np.asarray(curvature + change[:, None] * (change / found) - bent[:, None] * (bent / expected))
 
 
 def _is_finite(score: Score) -> bool:
