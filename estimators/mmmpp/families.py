@@ -13,11 +13,11 @@ from scipy import special
 
 from estimators.mmmpp.records import Values
 from estimators.tables import TableError
-from sim.models.marks import Mark
+from sim.models.marks import GAMMAS, LOGNORMALS, Mark
 from sim.models.spec import Array
 
 LOGIT_LIMIT = 25.0
-GAMMAS, NORMALS = ("gamma", "zero_adjusted_gamma"), ("normal", "lognormal")
+NORMALS = ("normal", *LOGNORMALS)
 
 
 class Range(NamedTuple):
@@ -26,10 +26,12 @@ class Range(NamedTuple):
     pooled: float
     low: float
     high: float
+    collapse: float = 0
+    """1 or -1 if, in that direction, a state narrows onto a single value."""
 
     @classmethod
-    def around(cls, pooled: float, below: float, above: float) -> "Range":
-        return cls(pooled, pooled - below, pooled + above)
+    def around(cls, pooled: float, below: float, above: float, collapse: float = 0) -> "Range":
+        return cls(pooled, pooled - below, pooled + above, collapse)
 
     @classmethod
     def logit(cls, p: float) -> "Range":
@@ -46,25 +48,31 @@ class Law:
 
     @classmethod
     def of(cls, values: Values) -> "Law":
-        if values.family not in NORMALS or not len(y := values.y[~np.isnan(values.y)]):
-            return cls(values.family)
-        y = np.log(y) if values.family == "lognormal" else y
-        return cls(values.family, float(y.mean()), float(y.std() or 1))
+        y = np.log(values.y[values.y > 0]) if values.family in LOGNORMALS else values.y[~np.isnan(values.y)]
+        scaled = values.family in NORMALS and len(y)
+        return cls(values.family, float(y.mean()), float(y.std() or 1)) if scaled else cls(values.family)
+
+    @property
+    def adjusted(self) -> bool:
+        """Whether a third predictor gives the chance of a zero."""
+        return self.family.startswith("zero_adjusted")
 
     def discrete_part(self, y: Array) -> Array:
-        """What, besides the covariates, sets a value's cell."""
-        return y * 0 if self.family in NORMALS else np.sign(y) if self.family in GAMMAS else y
+        """What, besides the covariates, sets a value's cell: for a continuous family, 0 for a zero, else 1."""
+        if self.family not in (*GAMMAS, *NORMALS):
+            return y
+        return np.sign(y) if self.adjusted else np.ones_like(y)
 
     def statistics(self, y: Array) -> tuple[Array, Array, float]:
         """The two statistics of values, and the part of their log-density that no parameter touches."""
-        if self.family in GAMMAS:
-            return y, np.log(np.where(y > 0, y, 1)), 0
-        if self.family not in NORMALS:
+        if self.family not in (*GAMMAS, *NORMALS):
             return y * 0, y * 0, 0
-        logs = np.log(y) if self.family == "lognormal" else None
-        z = ((y if logs is None else logs) - self.centre) / self.scale
-        constant = -len(y) * np.log(self.scale * np.sqrt(2 * np.pi)) - (0 if logs is None else logs.sum())
-        return z, z * z, constant
+        counted = self.discrete_part(y)
+        logs = y * 0 if self.family == "normal" else np.log(y + (1 - counted))
+        if self.family in GAMMAS:
+            return y, logs, 0
+        z = counted * ((y if self.family == "normal" else logs) - self.centre) / self.scale
+        return z, z * z, -counted.sum() * np.log(self.scale * np.sqrt(2 * np.pi)) - logs.sum()
 
     def coefficients(self, eta: Array, y: Array) -> Array:
         """Of 1 and the two statistics, by cell and state. `y` is each cell's discrete part."""
@@ -73,11 +81,9 @@ class Law:
             shape = np.exp(eta[..., 1])
             result[..., 0] = y * (shape * (eta[..., 1] - first) - special.gammaln(shape))
             result[..., 1], result[..., 2] = -shape * np.exp(-first), shape - 1
-            if self.family == "zero_adjusted_gamma":
-                result[..., 0] += special.log_expit((1 - 2 * y) * eta[..., 2])
         elif self.family in NORMALS:
             precision = np.exp(-2 * eta[..., 1])
-            result[..., 0] = -eta[..., 1] - precision * first**2 / 2
+            result[..., 0] = -y * (eta[..., 1] + precision * first**2 / 2)
             result[..., 1], result[..., 2] = precision * first, -precision / 2
         elif self.family == "poisson":
             result[..., 0] = y * first - np.exp(first) - special.gammaln(y + 1)
@@ -89,6 +95,8 @@ class Law:
             result[..., 0] = special.log_expit((2 * y - 1) * first)
         else:
             result[..., 0] = special.log_softmax(eta, axis=2)[np.arange(len(y)), :, y[:, 0].astype(int)]
+        if self.adjusted:
+            result[..., 0] += special.log_expit((1 - 2 * y) * eta[..., 2])
         return result
 
     def scores(self, eta: Array, y: Array, cell: Array, sums: Array) -> Array:
@@ -99,13 +107,11 @@ class Law:
             shape, ratio = np.exp(eta[..., 1])[cell], one * np.exp(-first)
             level = (eta[..., 1] - eta[..., 0] + 1 - special.digamma(np.exp(eta[..., 1])))[cell]
             parts = [y * shape * (ratio - count), y * shape * (level * count + two - ratio)]
-            if self.family == "zero_adjusted_gamma":
-                parts.append(count * (1 - y - special.expit(eta[..., 2])[cell]))
         elif self.family in NORMALS:
-            precision = np.exp(-2 * eta[..., 1])[cell]
+            precision, seen = np.exp(-2 * eta[..., 1])[cell], y * count
             parts = [
-                precision * (one - first * count),
-                precision * (two - first * (2 * one - first * count)) - count,
+                precision * (one - first * seen),
+                precision * (two - first * (2 * one - first * seen)) - seen,
             ]
         elif self.family == "poisson":
             parts = [count * (y - np.exp(first))]
@@ -119,20 +125,21 @@ class Law:
         else:
             chosen = y[..., None] == np.arange(eta.shape[2])
             return np.asarray(count[..., None] * (chosen - special.softmax(eta, axis=2)[cell]))
+        if self.adjusted:
+            parts.append(count * (1 - y - special.expit(eta[..., 2])[cell]))
         return np.stack(parts, axis=2)
 
     def cdf(self, eta: Array, y: Array) -> tuple[Array, Array]:
         """The chance, in each state, of a value below `y`, and of one that is at most `y`."""
         first, column = eta[..., 0], y[:, None]
-        if self.family in GAMMAS:
-            zero = special.expit(eta[..., 2]) if eta.shape[2] == 3 else 0
-            upper = zero + (1 - zero) * special.gammainc(
-                np.exp(eta[..., 1]), column * np.exp(eta[..., 1] - first)
-            )
-            return upper * (column > 0), upper
-        if self.family in NORMALS:
-            upper = special.ndtr((self.statistics(y)[0][:, None] - first) * np.exp(-eta[..., 1]))
-            return upper, upper
+        if self.family in (*GAMMAS, *NORMALS):
+            if self.family in GAMMAS:
+                upper = special.gammainc(np.exp(eta[..., 1]), column * np.exp(eta[..., 1] - first))
+            else:
+                upper = special.ndtr((self.statistics(y)[0][:, None] - first) * np.exp(-eta[..., 1]))
+            zero, counted = special.expit(eta[..., 2]) if self.adjusted else 0, self.discrete_part(column)
+            upper = zero + (1 - zero) * counted * upper
+            return upper * counted, upper
         if self.family == "poisson":
             upper = special.pdtr(column, np.exp(first))
         elif self.family == "negative_binomial":
@@ -146,19 +153,23 @@ class Law:
     def ranges(self, name: str, values: Values) -> list[Range]:
         """Each predictor's range. Spreads are bounded, or a state that fits one value would have no top."""
         y = values.y[~np.isnan(values.y)]
-        varied = y[y > 0] if self.family in GAMMAS else y
+        varied = y[y > 0] if self.adjusted else y
         if not len(varied) or np.ptp(varied) == 0:
             raise TableError(
                 "events", f"'{name}' has too few different values to fit. Take it out of the marks."
             )
+        zero = [Range.logit(np.mean(y == 0))] * self.adjusted
         if self.family in GAMMAS:
             # Close to the maximum-likelihood shape, which moments are not when the tail is long.
             skew = max(np.log(varied.mean()) - np.log(varied).mean(), 1e-9)
             shape = (3 - skew + np.sqrt((skew - 3) ** 2 + 24 * skew)) / (12 * skew)
-            zero = [Range.logit(np.mean(y == 0))] * (self.family == "zero_adjusted_gamma")
-            return [Range.around(np.log(varied.mean()), 20, 20), Range.around(np.log(shape), 8, 12), *zero]
+            return [
+                Range.around(np.log(varied.mean()), 20, 20),
+                Range.around(np.log(shape), 8, 14, collapse=1),
+                *zero,
+            ]
         if self.family in NORMALS:
-            return [Range(0, -np.inf, np.inf), Range(0, -7, 7)]
+            return [Range(0, -np.inf, np.inf), Range(0, -8, 7, collapse=-1), *zero]
         if self.family == "bernoulli":
             return [Range.logit(y.mean())]
         if self.family == "categorical":
@@ -173,10 +184,9 @@ class Law:
         first, values = eta[:, 0], np.exp(eta.T) if self.family not in NORMALS else np.exp(eta.T[1:])
         if self.family in GAMMAS:
             found = {"mean": values[0], "sd": values[0] / np.sqrt(values[1])}
-            found |= {"zero": special.expit(eta[:, 2])} if eta.shape[1] == 3 else {}
         elif self.family == "normal":
             found = {"mean": self.centre + self.scale * first, "sd": self.scale * values[0]}
-        elif self.family == "lognormal":
+        elif self.family in LOGNORMALS:
             found = {"median": np.exp(self.centre + self.scale * first), "sigma": self.scale * values[0]}
         elif self.family == "bernoulli":
             found = {"p": special.expit(first)}
@@ -184,6 +194,8 @@ class Law:
             return {"probabilities": dict(zip(levels, special.softmax(eta, axis=1).T.tolist(), strict=True))}
         else:
             found = dict(zip(("mean", "size"), values, strict=False))
+        if self.adjusted:
+            found["zero"] = special.expit(eta[:, 2])
         return {key: by_state.tolist() for key, by_state in found.items()}
 
     def predictors(self, mark: Mark, states: tuple[str, ...], table: Any) -> Array:
@@ -199,7 +211,7 @@ class Law:
         if self.family == "categorical":
             return np.asarray(np.log(np.maximum(mark.shares(states), 1e-300)) + shifts)
         if self.family in GAMMAS:
-            parts = [log("mean"), 2 * (log("mean") - log("sd")), *([logit("zero")] if mark.zero else [])]
+            parts = [log("mean"), 2 * (log("mean") - log("sd"))]
         elif self.family in NORMALS:
             middle = log("median") if mark.median else mark.values("mean", states)
             parts = [
@@ -208,4 +220,5 @@ class Law:
             ]
         else:
             parts = [logit("p")] if mark.p else [log("mean"), *([log("size")] if mark.size else [])]
+        parts += [logit("zero")] if self.adjusted else []
         return np.asarray(np.column_stack(parts) + shifts / self.scale * (np.arange(len(parts)) == 0))

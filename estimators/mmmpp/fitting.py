@@ -120,6 +120,8 @@ def _fit(parameters: Parameters, timeline: Timeline, pattern: Array) -> Fit[Coho
         notes.append(
             "Whole-number times were taken as exact, which understates high rates if they are dates."
         )
+    if parameters.collapsed(optimum.x):
+        notes.append("A state narrowed onto one value of a mark. Use fewer states, or a family for counts.")
     if options.death is False and records.died.any():
         notes.append("A death is treated as the end of follow-up, whatever the state.")
     covariates = timeline.spells.frame.iloc[timeline.spell[timeline.first[:-1]]]

@@ -135,7 +135,7 @@ class Parameters:
                 f"This model has {len(self._ranges):,} parameters, over the limit of {MAX_PARAMETERS:,}. "
                 "Use fewer states, or share effects between them."
             )
-        self.pooled, self.low, self.high = np.array(self._ranges, float).T
+        self.pooled, self.low, self.high, self.collapse = np.array(self._ranges, float).T
 
     def _add(
         self,
@@ -163,6 +163,10 @@ class Parameters:
         return Regression(
             design, own, np.ascontiguousarray(matrix), index, np.array(slots, np.uint32, order="C")
         )
+
+    def collapsed(self, x: Array) -> bool:
+        """Whether a state has narrowed onto one value of a mark, such as a tariff: the likelihood has no top there."""
+        return bool(np.any(np.where(self.collapse > 0, self.high - x, x - self.low)[self.collapse != 0] < 1))
 
     def rates(self, x: Array, patterns: Array) -> Array:
         """By pattern, laid out as `CohortModel.intensities` are."""

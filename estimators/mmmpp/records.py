@@ -69,7 +69,9 @@ def read_mark(events: Table, name: str, family: str, reversals: bool) -> Values:
             name,
         )
         if family in POSITIVE:
-            events.refuse(y == 0, f"'{name}' is 0, which a {family} mark cannot be. Use zero_adjusted_gamma.")
+            events.refuse(
+                y == 0, f"'{name}' is 0, which a {family} mark cannot be. Use zero_adjusted_{family}."
+            )
     if family in COUNTS:
         events.refuse(y % 1 > 0, f"'{name}' is not a whole number ({{}}). Use another family.", name)
     if family == "bernoulli":

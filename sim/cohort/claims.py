@@ -224,7 +224,7 @@ def _numbers(
     match mark.family:
         case "normal":
             values = each("mean") + shift + each("sd") * special.ndtri(contacts.uniforms(name))
-        case "lognormal":
+        case "lognormal" | "zero_adjusted_lognormal":
             values = each("median") * np.exp(shift + each("sigma") * special.ndtri(contacts.uniforms(name)))
         case "bernoulli":
             values = 1.0 * (contacts.uniforms(name) < special.expit(special.logit(each("p")) + shift))
@@ -234,9 +234,7 @@ def _numbers(
         case _:
             unit = contacts.unit_gammas(name, (each("mean") / each("sd")) ** 2)
             values = np.maximum(each("mean") * np.exp(shift) * unit, 1e-300)
-            if mark.zero:
-                values *= contacts.uniforms(name) >= each("zero")
-    return values
+    return values * (contacts.uniforms(name, "zero") >= each("zero")) if mark.zero else values
 
 
 def _merged(first: pd.Categorical, second: pd.Categorical) -> pd.Categorical:

@@ -12,13 +12,15 @@ from sim.models.terms import Effects, columns_of, design
 from sim.models.uncertainty import Link
 
 Family = Literal[
-    "zero_adjusted_gamma", "gamma", "lognormal", "normal", "poisson", "negative_binomial", "bernoulli", "categorical"
+    "zero_adjusted_gamma", "gamma", "zero_adjusted_lognormal", "lognormal", "normal",
+    "poisson", "negative_binomial", "bernoulli", "categorical",
 ]  # fmt: skip
 
 # Each family's parameters and their links. Covariates act on the first, on the scale of its link.
 PARAMETERS: dict[str, dict[str, Link]] = {
     "zero_adjusted_gamma": {"mean": "log", "sd": "log", "zero": "logit"},
     "gamma": {"mean": "log", "sd": "log"},
+    "zero_adjusted_lognormal": {"median": "log", "sigma": "log", "zero": "logit"},
     "lognormal": {"median": "log", "sigma": "log"},
     "normal": {"mean": "identity", "sd": "log"},
     "poisson": {"mean": "log"},
@@ -27,7 +29,8 @@ PARAMETERS: dict[str, dict[str, Link]] = {
     "categorical": {},
 }
 COUNTS = ("poisson", "negative_binomial")
-AMOUNTS = ("zero_adjusted_gamma", "gamma", "lognormal", *COUNTS)
+GAMMAS, LOGNORMALS = ("gamma", "zero_adjusted_gamma"), ("lognormal", "zero_adjusted_lognormal")
+AMOUNTS = (*GAMMAS, *LOGNORMALS, *COUNTS)
 """The families whose values add up over claim lines."""
 BY_STATE = ("mean", "sd", "zero", "median", "sigma", "size", "p")
 ALL = "all"

@@ -1,6 +1,7 @@
 """Kind `fit_claims`: hidden states from a user's claims."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import pandas as pd
@@ -15,6 +16,10 @@ from sim.streams import Streams
 
 if TYPE_CHECKING:
     from scenarios.runner import Runner
+
+COST_FAMILIES = ("zero_adjusted_gamma", "zero_adjusted_lognormal")
+FEW_COSTS = 10
+"""So few different costs are a price list, which no continuous family describes."""
 
 
 class FitClaims(FitScenario):
@@ -34,26 +39,27 @@ class FitClaims(FitScenario):
     def columns(self) -> list[str]:
         return [*self.fit.columns(), *self.fit.marks]
 
-    def _options(self, tables: Mapping[str, pd.DataFrame]) -> MmmppOptions:
-        """Unless told otherwise, a `cost` is a mark, and the reversals in it, or in any dated file, net out."""
-        options, events = self.fit, tables["events"]
-        costs = pd.to_numeric(events.get("cost", pd.Series()), errors="coerce")
-        if costed := self.cost_mark and not options.marks and costs[costs > 0].nunique() > 1:
-            options = options.replace(marks={"cost": "zero_adjusted_gamma"})
-        return (
-            options.replace(negative="net")
-            if options.negative is None and (costed or date_of(tables, 0))
-            else options
-        )
+    def _options(self, tables: Mapping[str, pd.DataFrame]) -> list[MmmppOptions]:
+        """Unless told otherwise, a `cost` is a mark, of either family; its reversals, or a dated file's, net out."""
+        options = self.fit
+        costs = pd.to_numeric(tables["events"].get("cost", pd.Series()), errors="coerce")
+        costed = self.cost_mark and not options.marks and costs[costs > 0].nunique() > FEW_COSTS
+        if options.negative is None and (costed or date_of(tables, 0)):
+            options = options.replace(negative="net")
+        return [options.replace(marks={"cost": family}) for family in COST_FAMILIES] if costed else [options]
 
     def analyse(self, tables: Mapping[str, pd.DataFrame], runner: "Runner") -> Outcome:
         from estimators.mmmpp.decoding import records_under
         from estimators.mmmpp.fitting import fit_with
         from scenarios.kinds.claims.goodness import goodness_of_fit
 
-        options, events, people = self._options(tables), tables["events"], tables.get("people")
-        fit = fit_with(options, events, people, None)
-        model, observed = fit.model, records_under(fit.model, events, people, None, options.quiet_time)
+        events, people = tables["events"], tables.get("people")
+        fits = [fit_with(options, events, people, None) for options in self._options(tables)]
+        fit = min(fits, key=lambda fit: (not fit.converged, fit.bic))
+        if len(fits) > 1:
+            note = f"The cost is {fit.model.marks['cost'].family}, chosen by BIC from {' and '.join(COST_FAMILIES)}."
+            fit = replace(fit, notes=(*fit.notes, note))
+        model, observed = fit.model, records_under(fit.model, events, people, None, self.fit.quiet_time)
         clock = Clock(self.time_unit or ("day" if observed.dated or date_of(tables, 0) else "unit of time"))
         states = state_table(model, clock, model.follow_up or 1)
         caption = (
