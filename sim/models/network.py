@@ -129,7 +129,7 @@ class Ward(Care, Beds):
         return Care.model_construct(**keys | {key: value for key, value in own if value not in (None, {})})
 
 
-def _known(key: str, names: Iterable[str], choices: Collection[str], what: str) -> None:
+def require(key: str, names: Iterable[str], choices: Collection[str], what: str) -> None:
     for name in names:
         if name not in choices:
             raise ValueError(f"{key}: '{name}' is not {what}. {suggest(name, choices)}")
@@ -164,9 +164,9 @@ class Pathway(Spec):
             if name in self.wards:
                 raise ValueError(f"'{name}' names a ward, and also an exit or a pool. Rename one.")
         for name, pool in self.pools.items():
-            _known(f"pools.{name}.wards", pool.wards, self.wards, "a ward")
+            require(f"pools.{name}.wards", pool.wards, self.wards, "a ward")
         for group, arrivals in self.arrivals.items():
-            _known(f"arrivals.{group}.to", arrivals.to, self.wards, "a ward")
+            require(f"arrivals.{group}.to", arrivals.to, self.wards, "a ward")
         places = self.places()
         for name, ward in self.wards.items():
             self._check_ward(name, ward, places)
@@ -189,8 +189,8 @@ class Pathway(Spec):
 
     def _check_ward(self, name: str, ward: Ward, places: list[str]) -> None:
         key, others = f"wards.{name}", [other for other in self.wards if other != name]
-        _known(f"{key}.classes", ward.classes, self.arrivals, "a class under `arrivals`")
-        _known(f"{key}.ring_fenced", ward.ring_fenced, self.arrivals, "a class under `arrivals`")
+        require(f"{key}.classes", ward.classes, self.arrivals, "a class under `arrivals`")
+        require(f"{key}.ring_fenced", ward.ring_fenced, self.arrivals, "a class under `arrivals`")
         if ward.beds != UNLIMITED and sum(ward.ring_fenced.values()) > int(ward.beds):
             raise ValueError(f"{key}.ring_fenced keeps more beds than the ward's {ward.beds}. Lower it.")
         if ward.calendar and ward.beds == UNLIMITED:
@@ -207,13 +207,13 @@ class Pathway(Spec):
                 k: f"{key}.classes.{group}.{k}" if getattr(own, k) else f"{key}.{k}"
                 for k in Care.model_fields
             }
-            _known(at["overflow"], care.overflow or (), others, "another ward")
+            require(at["overflow"], care.overflow or (), others, "another ward")
             if care.patience and care.patience.phase_type:
                 raise ValueError(f"{at['patience']} cannot be phase-type. Choose another law.")
             if not care.stay:
                 continue
             if care.by_exit() and care.stay.phase_type:
-                _known(at["next"], care.next or (), care.stay.phase_type.exits, "an exit of the stay")
+                require(at["next"], care.next or (), care.stay.phase_type.exits, "an exit of the stay")
                 if care.stay_before:
                     raise ValueError(f"{at['stay_before']} needs shares in `next`. Add them, or remove it.")
             elif any(isinstance(value, dict) for value in (care.next or {}).values()):
@@ -221,8 +221,8 @@ class Pathway(Spec):
                     f"{at['next']}: only a phase-type stay has exits. Give a share for each place."
                 )
             for route in care.routes():
-                _known(at["next"], route, places, "a ward, `home`, or one of `exits`")
-            _known(at["stay_before"], care.stay_before, places, "a ward, `home`, or one of `exits`")
+                require(at["next"], route, places, "a ward, `home`, or one of `exits`")
+            require(at["stay_before"], care.stay_before, places, "a ward, `home`, or one of `exits`")
 
     def _check_routes(self, group: str) -> None:
         onward = {

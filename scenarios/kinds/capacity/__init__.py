@@ -1,0 +1,5 @@
+"""Capacity planning: what a network of wards does with its beds, and how many it needs."""
+
+from scenarios.kinds.capacity.scenario import CapacityScenario
+
+SCENARIOS = {"capacity": CapacityScenario}

@@ -1,0 +1,120 @@
+"""Means over replications, sharpened by control variates, with errors that can be paired."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from scenarios.kinds.capacity.tally import BLOCK, ROW, Block
+from sim.models.spec import Array
+
+MAX_BATCHES = 200
+BATCHES_PER_CONTROL = 10
+# A replication with more leverage than this would all but fix a coefficient alone.
+MAX_LEVERAGE = 0.9
+
+
+class Sums:
+    """Totals by key. Replication r is added to batch r modulo `batches`, so memory does not grow with them."""
+
+    def __init__(self, batches: int = MAX_BATCHES) -> None:
+        self._keys, self._totals, self._sizes = np.empty(0, int), np.zeros((0, batches)), np.zeros(batches)
+
+    def add(self, rows: pd.DataFrame, replications: Array) -> None:
+        """Fold in the `replication`, `key` and `value` of these replications."""
+        keys, batches = rows["key"].to_numpy(), len(self._sizes)
+        known = np.union1d(self._keys, keys)
+        if len(known) > len(self._keys):
+            totals = np.zeros((len(known), batches))
+            totals[np.searchsorted(known, self._keys)] = self._totals
+            self._keys, self._totals = known, totals
+        at = np.searchsorted(known, keys), rows["replication"].to_numpy() % batches
+        np.add.at(self._totals, at, rows["value"].to_numpy())
+        np.add.at(self._sizes, replications % batches, 1)
+
+    @property
+    def sizes(self) -> Array:
+        """The replications in each batch that has any."""
+        return self._sizes[self._sizes > 0]
+
+    def row(self, block: Block, row: int, columns: int = 1) -> Array:
+        """Each column's mean in each batch, for at least `columns` columns."""
+        first = block * BLOCK + row * ROW
+        low, high = np.searchsorted(self._keys, [first, first + ROW])
+        found = self._keys[low:high] - first
+        means = np.zeros((max(columns, found.max(initial=0) + 1), len(self.sizes)))
+        means[found] = self._totals[low:high, self._sizes > 0] / self.sizes
+        return means
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`errors` has each batch's part in the error on its last axis, so that sums and differences are paired."""
+
+    value: Any
+    errors: Array
+    df: int
+
+    @property
+    def se(self) -> Any:
+        return np.sqrt(np.sum(self.errors**2, axis=-1))
+
+    @property
+    def reach(self) -> Any:
+        """Half the width of the 95% interval."""
+        return special.stdtrit(self.df, 0.975) * self.se
+
+    def __getitem__(self, index: Any) -> "Estimate":
+        return Estimate(self.value[index], self.errors[index], self.df)
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        df = min(self.df, other.df)
+        if self.errors.shape[-1] != other.errors.shape[-1]:
+            # Failed replications have broken the pairing.
+            return Estimate(self.value + other.value, np.append(self.errors, other.errors, axis=-1), df)
+        return Estimate(self.value + other.value, self.errors + other.errors, df)
+
+    def __mul__(self, factor: float) -> "Estimate":
+        return Estimate(self.value * factor, self.errors * factor, self.df)
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        return self + other * -1
+
+    def __truediv__(self, other: "Estimate") -> "Estimate":
+        """A ratio of means, by the delta method; NaN where there is nothing to divide by."""
+        below = np.where(other.value > 1e-12, other.value, np.nan)
+        ratio = self.value / below
+        errors = (self.errors - ratio[..., None] * other.errors) / below[..., None]
+        return Estimate(ratio[()], errors, min(self.df, other.df))
+
+
+class Averager:
+    """The regression estimator of a mean, given controls whose true means are 0.
+
+    The jackknife removes its bias and gives its error, which needs neither normal nor equal errors.
+    Without controls it is the plain mean, with the usual standard error.
+    """
+
+    def __init__(self, sizes: Array, controls: list[Array] | None = None) -> None:
+        root, shares = np.sqrt(sizes), sizes / sizes.sum()
+        usable = [control / control.std() for control in controls or () if control.std() > 1e-9]
+        for count in range(min(len(usable), len(sizes) // BATCHES_PER_CONTROL), -1, -1):
+            design = np.column_stack([np.ones(len(sizes)), *usable[:count]])
+            solver = np.linalg.pinv(design * root[:, None]) * root
+            fitted = design @ solver
+            if fitted.diagonal().max() < MAX_LEVERAGE and np.linalg.matrix_rank(design, 1e-6) == count + 1:
+                break
+        self.controls, self.df = count, max(len(sizes) - 1 - count, 1)
+        # Row g gives how far the estimate moves when batch g is left out.
+        with np.errstate(invalid="ignore", divide="ignore"):
+            moves = (solver[0] / (1 - fitted.diagonal()))[:, None] * (np.eye(len(sizes)) - fitted)
+        self._weights = solver[0] + (1 - shares) @ moves
+        self._errors = np.sqrt(1 - shares)[:, None] * (moves - shares @ moves)
+
+    def __call__(self, batches: Array) -> Estimate:
+        """From batch means along the last axis."""
+        # Measured from the first batch, so that what never varies stays exact.
+        spread = batches - batches[..., :1]
+        return Estimate(batches[..., 0] + spread @ self._weights, spread @ self._errors.T, self.df)

@@ -1,0 +1,145 @@
+"""Does all that a capacity scenario asks, and checks it against what is known exactly."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from scenarios.checks import Check
+from scenarios.kinds.capacity import theory
+from scenarios.kinds.capacity.doubt import doubts
+from scenarios.kinds.capacity.estimates import Estimate
+from scenarios.kinds.capacity.experiment import Experiment, Result
+from scenarios.kinds.capacity.horizon import Horizon
+from scenarios.kinds.capacity.questions import BASE, Expected, describe
+from scenarios.kinds.capacity.scenario import CapacityScenario, Variant
+from scenarios.kinds.capacity.search import Search, find_beds
+from scenarios.kinds.capacity.summary import Summary
+from scenarios.kinds.capacity.tally import Count
+from scenarios.runner import Runner
+from sim.models.errors import InputError
+
+SHORT_WARM_UP = 0.75
+"""Below this share of the warm-up needed, the report warns and the steady state is not checked."""
+# Assumed: what a finite warm-up and a numerical integral may leave, as a share of the exact value.
+TOLERANCE = 0.005
+# A mean is too skewed for a t test until its error is this small a share of it.
+TESTABLE = 0.05
+MIN_BATCHES = 10
+OF_DEMAND = ("demand", "p_delay", "p_demand_full")
+
+
+@dataclass(frozen=True)
+class Findings:
+    scenario: CapacityScenario
+    experiment: Experiment
+    results: dict[str, Result]
+    searches: list[Search]
+    precise: bool | None
+    needed: float
+    """The warm-up that the pilot runs call for."""
+
+    @property
+    def base(self) -> Result:
+        return self.results[BASE]
+
+    @property
+    def warmed_up(self) -> bool:
+        return self.experiment.horizon.warm_up >= SHORT_WARM_UP * self.needed
+
+    @cached_property
+    def exact(self) -> dict[tuple[str, str, str], theory.Exact]:
+        """By what-if, ward and measure."""
+        found = {}
+        for name, result in self.results.items():
+            run, plan = result.run, result.run.plan
+            steady = theory.Theory(plan) if run.steady else None
+            for w, ward in enumerate(plan.wards):
+                if steady:
+                    laws = steady.of(w, {key: t for key, t in run.targets.items() if t.ward == ward})
+                    found |= {(name, ward, measure): exact for measure, exact in laws.items()}
+                elif (
+                    run.census is None and plan.traffic.known.all() and not plan.traffic.onward[:, :, w].any()
+                ):
+                    found[name, ward, "demand"] = theory.Exact(theory.changing_demand(plan, w), "M(t)/G/∞")
+        return {
+            key: exact
+            for key, exact in found.items()
+            if (key[1], None, key[2]) in self.results[key[0]].estimates
+        }
+
+    def expected(self) -> list[tuple[Expected, int | None, float, Estimate]]:
+        """Each figure to reproduce: its beds if it has any, its value, and our estimate."""
+        rows: list[tuple[Expected, int | None, float, Estimate]] = []
+        for each in self.scenario.expect:
+            result, key = self.results[each.what_if], (each.ward, None, each.measure)
+            if (each.ward, None, "demand" if each.by_beds else each.measure) not in result.estimates:
+                raise InputError(f"expect: {each.ward} has no {each.measure}. Choose another measure.")
+            if each.value is not None:
+                rows.append((each, None, each.value, result.estimates[key]))
+                continue
+            curve = result.summary.delays(result.run.plan.wards.index(each.ward), max(each.by_beds))
+            rows += [(each, beds, value, curve[each.measure][beds]) for beds, value in each.by_beds.items()]
+        return rows
+
+    def checks(self) -> list[Check]:
+        """Made on plain means, since a control variate could supply the very answer that is checked."""
+        checks = []
+        for each, beds, value, ours in self.expected():
+            name = f"{each.what_if}, {each.ward}: {each.measure}{f' at {beds} beds' * (beds is not None)} as given"
+            checks.append(Check.near(name, ours.value, value, ours.se, tolerance=each.tolerance, df=ours.df))
+        for name, result in self.results.items():
+            summary, plan = Summary(result.run, result.sums, False), result.run.plan
+            plain, compared = summary.estimates(), []
+            for (what_if, ward, measure), exact in self.exact.items():
+                if what_if == name and (self.warmed_up or measure in OF_DEMAND):
+                    label = f"{ward}: {describe(measure).label.lower()}, against {exact.law}"
+                    compared.append((label, plain[ward, None, measure], exact.value))
+            for w, ward in enumerate(plan.wards):
+                if (name, ward, "demand") not in self.exact:
+                    asked = summary.plain(summary.counts(Count.days_due)[w].sum(axis=0))
+                    compared.append(
+                        (f"{ward}: bed-days asked for, against their law", asked, theory.due(plan, w)[1])
+                    )
+            checks += [
+                Check.near(
+                    f"{name}, {label}", ours.value, value, ours.se, tolerance=TOLERANCE * value, df=ours.df
+                )
+                for label, ours, value in compared
+                if 0 < ours.se < TESTABLE * value and ours.df + 1 >= MIN_BATCHES
+            ]
+        if failed := sum(len(table) for r in self.experiment.results.values() for table in r.failures):
+            checks.append(Check.near("Replications that failed", failed, 0))
+        return checks
+
+
+def _answer(horizon: Horizon, variants: dict[str, Variant], runner: Runner) -> Findings:
+    scenario = horizon.scenario
+    experiment = Experiment(
+        horizon, runner, scenario.replications, doubts(map(horizon.run, variants.values()))
+    )
+    base = experiment.result(BASE, variants[BASE])
+    precise = experiment.sharpen(base, scenario.precision) if scenario.precision else None
+    results = {name: experiment.with_doubt(experiment.result(name, v)) for name, v in variants.items()}
+    searches = [
+        find_beds(experiment, name, variant, ward, goal)
+        for ward, goal in scenario.find_beds.items()
+        for name, variant in variants.items()
+    ]
+    chosen = [
+        variants[s.what_if].with_beds(s.ward, s.beds) for s in searches if s.beds and not scenario.census
+    ]
+    needed = max([horizon.needed, *(horizon.pilot(variant).warm_up for variant in chosen)])
+    return Findings(scenario, experiment, results, searches, precise, needed)
+
+
+def investigate(scenario: CapacityScenario, runner: Runner) -> Findings:
+    """Run every variant and every search."""
+    variants = scenario.variants()
+    horizon = Horizon.of(scenario, variants)
+    findings = _answer(horizon, variants, runner)
+    # The beds that a search settles on may be fuller, and so slower to settle, than any that were given.
+    longer = horizon.lengthened(findings.needed)
+    return (
+        findings
+        if findings.warmed_up or longer.warm_up == horizon.warm_up
+        else _answer(longer, variants, runner)
+    )
