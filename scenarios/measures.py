@@ -93,7 +93,7 @@ def _relative_precision(mine: pd.Series, reference: pd.Series) -> tuple[float, f
     ratio = np.divide(reference.var(), mine.var())
     left, right = mine.align(reference, join="inner")
     correlation = left.corr(right) if len(left) > 2 else np.nan
-    return ratio - 1, 2 * ratio * np.sqrt((1 - correlation**2) / (len(mine) - 1))
+    return ratio - 1, 2 * ratio * np.sqrt(np.divide(1 - correlation**2, len(mine) - 1))
 
 
 def performance(

@@ -75,7 +75,7 @@ class RecoveryScenario(Scenario):
         judged = measures[~measures["estimand"].isin(list(unchecked))]
         tests = recovery_checks(name, judged, len(done.failures), self.replications)
         sentence = _sentence(judged, len(done.failures), self.replications)
-        section = Section(name, [sentence, *_blocks(measures, done.failures, unchecked)])
+        section = Section(name, [sentence, *_blocks(measures, done.failures.assign(part=name), unchecked)])
         extra = done.rows[~done.rows["estimand"].isin(list(truth))]
         estimates = pd.concat([fitted, extra], ignore_index=True) if len(extra) else fitted
         return Recovered(estimates.reset_index(drop=True), measures, done.failures, tests, section, sentence)
@@ -151,4 +151,8 @@ def _blocks(
     star = " * Shown, and not checked." if not shown.equals(measures) else ""
     columns = ["bias", "empirical_se", "model_se", "coverage", "failure_rate", "no_interval_rate"]
     table = performance_grid(note + star, shown, ["estimand"], columns)
-    return [Figure(caption + star, charts), table, *([failure_grid(failures)] if len(failures) else [])]
+    return [
+        Figure(caption + star, charts),
+        table,
+        *([failure_grid(failures, ["part"])] if len(failures) else []),
+    ]

@@ -128,7 +128,7 @@ def rerun(
 ) -> pd.DataFrame:
     """One replication's rows, worked out in this process. Its error, if it has one, is raised.
 
-    `part` is a name that the progress bar showed. The default is the first; in a study, every setting.
+    `part` is a name that the progress bar showed. By default the refit, or a study's every setting.
     """
     scenario = load(name_or_path, _changes(set, seed=seed))
     streams = _streams(scenario.seed, replication)
@@ -136,6 +136,8 @@ def rerun(
         if hasattr(scenario, "rerun"):
             return scenario.rerun(streams, part)
         try:
+            if part is None and hasattr(scenario, "replication"):
+                raise _Reached(scenario.replication)
             scenario.run(seeker)
         except _Reached as reached:
             task = reached.task

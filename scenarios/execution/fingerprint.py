@@ -1,14 +1,16 @@
 """Digests that tell whether saved results came from the same settings, functions and software."""
 
+import copyreg
 import functools
 import hashlib
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -58,11 +60,7 @@ def _names(code: CodeType) -> Iterator[str]:
 
 def _function(function: FunctionType) -> list[Any]:
     """What a function does: its code and every value that it refers to, but not its comments or place."""
-    parts = [
-        function.__defaults__,
-        function.__kwdefaults__,
-        [c.cell_contents for c in function.__closure__ or ()],
-    ]
+    parts = [function.__defaults__, function.__kwdefaults__, function.__closure__]
     if not is_users(sys.modules.get(function.__module__)):
         return [function.__module__, function.__qualname__, parts]
     names = list(_names(function.__code__))
@@ -79,6 +77,13 @@ def _parts(item: Any) -> Any:
             return list(item.items())
         case set() | frozenset():
             return sorted(fingerprint(member) for member in item)
+        case np.random.RandomState() if item is np.random.mtrand._rand:
+            # SciPy's distributions all hold NumPy's global generator, which each process seeds anew.
+            return []
+        case CellType():
+            with suppress(ValueError):
+                return [item.cell_contents]
+            return []
         case np.ndarray():
             return [str(item.dtype), item.shape, item.tolist() if item.dtype.hasobject else item.tobytes()]
         case BaseModel():
@@ -104,17 +109,20 @@ def _parts(item: Any) -> Any:
             return [item.__qualname__, item.__bases__, own]
         case type():
             return [item.__module__, item.__qualname__]
-        case Iterator() if type(item).__name__ in ("list_iterator", "dict_itemiterator"):
-            return list(item.__reduce__()[1:])
     if hasattr(item, "__func__"):
         return [item.__func__, item.__self__]
     if hasattr(item, "__wrapped__"):
         return [item.__wrapped__]
     try:
-        return [item.__reduce_ex__(4)]
+        reduce = copyreg.dispatch_table.get(type(item))
+        recipe = reduce(item) if reduce else item.__reduce_ex__(4)
+        # A container's contents come last, as iterators.
+        return (
+            [recipe] if isinstance(recipe, str) else [recipe[:3], *(list(each or ()) for each in recipe[3:5])]
+        )
     except Exception:
         # A lock or an open file has no value to compare.
-        return [type(item)]
+        return [type(item), getattr(item, "__name__", None)]
 
 
 def fingerprint(*items: Any) -> str:

@@ -38,7 +38,8 @@ SHARES = set(LABELS) - {"mean", "bias", "standardised_bias", "empirical_se", "mo
 def _scaled(rows: pd.DataFrame, measure: str) -> tuple[pd.DataFrame, str]:
     """One measure's rows, with shares as percentages, and the label of its axis."""
     mine, scale = rows[rows["measure"] == measure], 100 if measure in SHARES else 1
-    mine = mine.assign(estimate=mine["estimate"] * scale, mcse=mine["mcse"] * scale)
+    values = (mine[["estimate", "mcse"]] * scale).replace([np.inf, -np.inf], np.nan)
+    mine = mine.assign(**values)
     return mine, LABELS[measure] + (" (%)" if measure in SHARES else "")
 
 
@@ -156,10 +157,16 @@ def performance_grid(
     return Grid(f"{caption} Monte Carlo errors are in brackets.", shown, folded=folded)
 
 
-def failure_grid(failures: pd.DataFrame, keys: Sequence[str] = ()) -> Grid:
+def failure_grid(failures: pd.DataFrame, keys: Sequence[str]) -> Grid:
     """The commonest causes of failure, each with a replication to rerun."""
     causes = failures.groupby([*keys, "cause"], sort=False)["replication"].agg(["size", "first"])
     table = causes.sort_values("size", ascending=False, kind="stable").head(20).reset_index()
-    names = {"method": "Method", "cause": "Cause", "size": "Replications", "first": "First in"}
-    caption = "Why fits failed. `truthbed rerun SCENARIO NUMBER` runs one replication again, alone."
+    names = {
+        "part": "Part",
+        "method": "Method",
+        "cause": "Cause",
+        "size": "Replications",
+        "first": "First in",
+    }
+    caption = "Why fits failed. To see one alone: truthbed rerun SCENARIO NUMBER --part NAME."
     return Grid(caption, table.rename(columns=names), {"First in": "d"})

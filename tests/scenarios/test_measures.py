@@ -113,4 +113,4 @@ def test_a_report_of_estimates_made_elsewhere(tmp_path):
     )
     outcome = scenarios.run(Estimates(table=rows, truth=2, by=["n"]), out=tmp_path)
     assert by_measure(outcome.results, n=20).loc["bias", "estimate"] == 0.5
-    assert "1 estimates have no standard error" in (tmp_path / "report.html").read_text()
+    assert "standard error: 1 of the estimates" in (tmp_path / "report.html").read_text()

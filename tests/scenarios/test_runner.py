@@ -1,12 +1,15 @@
 import errno
 import os
+import re
 import socket
 import time
+from collections import deque
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from scipy import stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from scenarios import runner as running
@@ -144,6 +147,15 @@ def test_a_fingerprint_follows_what_a_function_does():
         pd.DataFrame({"x": [1.0, last], "label": ["a", text]}) for last, text in ("2a", "2a", "3a", "2b")
     ]
     assert [fingerprint(frame) == fingerprint(frames[0]) for frame in frames] == [True, True, False, False]
+
+
+def test_a_fingerprint_tells_library_objects_apart_and_ignores_the_global_generator():
+    things = [np.log, np.exp, re.compile("a"), re.compile("b"), stats.norm(0, 1), stats.norm(0, 2)]
+    things += [deque([1]), deque([2])]
+    before = [fingerprint(thing) for thing in things]
+    stats.norm.rvs()
+    assert [fingerprint(thing) for thing in things] == before
+    assert len(set(before)) == len(things)
 
 
 @pytest.mark.parametrize("options", [{"workers": 0}, {"timeout": -1}, {"scheduler": "tcp://127.0.0.1:1"}])

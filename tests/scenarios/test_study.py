@@ -150,6 +150,38 @@ def test_several_experiments_and_estimands_without_a_truth(tmp_path):
     assert lines[1].startswith("A,5,theta,mean,1.0,mean,")
 
 
+def test_levels_may_be_any_python_value(tmp_path):
+    grid = {"a": np.array([0.5]), "b": [np.int64(3)], "law": [np.sin], "t": [(1, 2), None]}
+    outcome = run(study(generate=lambda rng, **setting: rng.random(3), grid=grid), out=tmp_path)
+    assert outcome.results[list(grid)].drop_duplicates().to_numpy().tolist() == [
+        [0.5, 3, "sin", "(1, 2)"],
+        [0.5, 3, "sin", "None"],
+    ]
+
+
+def test_a_file_varies_a_base_scenario_and_its_estimator(tmp_path):
+    ward = 'kind = "stays"\nrate = 2\nmodel.rates.S1.discharged = 0.5\nfit.phases = 1'
+    (tmp_path / "ward.toml").write_text(ward)
+    (tmp_path / "study.toml").write_text(
+        """
+        kind = "study"
+        replications = 10
+        estimands = ["mean stay"]
+        checks = ["all stays", "as if all had left"]
+        base = { file = "ward.toml", days = 100 }
+        grid.model.rates.S1.discharged = [0.02]
+        methods = { "all stays" = {}, "as if all had left".drop = ["stays.destination"] }
+        """
+    )
+    outcome = run(tmp_path / "study.toml", out=tmp_path / "out")
+    assert outcome.results["truth"].to_numpy() == pytest.approx(50)
+    failed = outcome.checks.loc[~outcome.checks["passed"], "name"]
+    assert list(failed.str.contains("as if all had left")) == [True, True]
+    (tmp_path / "ward.toml").write_text(ward.replace("rate = 2", "rate = 3"))
+    with pytest.raises(InputError, match="differs in the data that it simulates"):
+        run(tmp_path / "study.toml", out=tmp_path / "out")
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Annotated, Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from sim.models.errors import InputError, suggest
 from sim.models.spec import Spec, read_toml
 
 MAX_SETTINGS = 10_000
-TAKEN = (*RESERVED, "experiment", "method", "estimand", "seconds", "cause")
+TAKEN = (*RESERVED, "experiment", "method", "estimand", "seconds", "cause", "part")
 
 
 def name_of(thing: Any) -> str:
@@ -26,6 +27,24 @@ def name_of(thing: Any) -> str:
     return str(getattr(getattr(thing, "func", thing), "__name__", type(thing).__name__))
 
 
+def _written(thing: Any) -> Any:
+    """Whatever Python allows in a study, as plain data for the report's copy of the scenario."""
+    if isinstance(thing, Mapping):
+        return {str(key): _written(item) for key, item in thing.items() if item is not None}
+    if isinstance(thing, list | tuple):
+        return [_written(item) for item in thing]
+    return _label(thing)
+
+
+def _label(thing: Any) -> str | float:
+    thing = thing.item() if isinstance(thing, np.generic) else thing
+    if isinstance(thing, str | int | float):
+        return thing
+    # Python's default text for an object has its address, which no two runs share.
+    return name_of(thing) if callable(thing) or " at 0x" in str(thing) else str(thing)
+
+
+Anything = Annotated[Any, PlainSerializer(_written, when_used="json")]
 Function = Annotated[Callable[..., Any], PlainSerializer(name_of, when_used="json")]
 
 
@@ -80,20 +99,27 @@ def _level(factor: str, value: Any) -> tuple[Any, dict[str, Any]]:
     """A level's label, and the changes that it makes."""
     if isinstance(value, dict) and "label" in value:
         return value["label"], {key: item for key, item in value.items() if key != "label"}
-    label = (
-        value if isinstance(value, str | int | float) else name_of(value) if callable(value) else str(value)
-    )
-    return label, {factor: value}
+    return _label(value), {factor: value}
+
+
+def _truth_at(truth: Callable[..., Any], setting: Mapping[str, Any]) -> Any:
+    """A function of the truth need name only the factors that it depends on."""
+    wanted = parameters(truth)
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values())
+    try:
+        return truth(**{key: value for key, value in setting.items() if takes_all or key in wanted})
+    except TypeError as error:
+        raise InputError(f"truth: {error}. Its parameters are the factors of the grid.") from error
 
 
 class Experiment(Spec):
     """Settings crossed with methods. The data come from a scenario (`base`) or a function (`generate`)."""
 
     aims: str = ""
-    base: dict[str, Any] | None = None
+    base: dict[str, Anything] | None = None
     generate: Function | None = None
     truth: dict[str, float | None] | Function | None = None
-    grid: dict[str, list[Any]] = Field(default_factory=dict)
+    grid: dict[str, list[Anything]] = Field(default_factory=dict)
     methods: dict[
         str,
         Annotated[
@@ -116,16 +142,14 @@ class Experiment(Spec):
     @field_validator("truth", mode="before")
     @classmethod
     def _single(cls, truth: Any) -> Any:
-        return {"theta": truth} if isinstance(truth, int | float) else truth
+        return {"theta": truth} if isinstance(truth, Real) else truth
 
     @field_validator("grid", mode="before")
     @classmethod
     def _flat(cls, grid: Any) -> Any:
         if not isinstance(grid, dict):
             return grid
-        return {
-            key: levels.tolist() if isinstance(levels, np.ndarray) else levels for key, levels in dotted(grid)
-        }
+        return {key: x.tolist() if isinstance(x, np.ndarray) else x for key, x in dotted(grid)}
 
     def compared(self) -> Mapping[str, Method | Callable[..., Any]]:
         """The methods. With none named, it is the base scenario's estimator as that stands."""
@@ -201,10 +225,7 @@ class Experiment(Spec):
         if self.generate:
             changes = {key: value for level in levels for key, value in level.items()}
             simulate: Any = Generated(self.generate, changes)
-            if callable(truth):
-                wanted = parameters(truth)
-                takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values())
-                truth = truth(**{key: value for key, value in changes.items() if takes_all or key in wanted})
+            truth = _truth_at(truth, changes) if callable(truth) else truth
         else:
             changes = {key: value for level in levels for key, value in dotted(level)}
             scenario = self._scenario(changes)

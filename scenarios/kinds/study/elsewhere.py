@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Annotated, Literal
 
+import numpy as np
 import pandas as pd
 from pydantic import Field, InstanceOf, PlainSerializer
 
@@ -12,6 +13,7 @@ from scenarios.outcome import Outcome
 from scenarios.runner import Runner
 from scenarios.scenario import Scenario
 from sim.models.errors import InputError
+from sim.models.terms import labels
 
 
 class Estimates(Scenario):
@@ -33,9 +35,13 @@ class Estimates(Scenario):
         names = {"estimand": "theta", "method": "the method"}
         rows = self.table.assign(**{key: name for key, name in names.items() if key not in self.table})
         rows = completed(rows, self.truth, self.level)
-        if rows["estimate"].isna().all():
-            raise InputError("Every estimate is empty. Check which column is named as `estimate`.")
-        by = [key for key in self.by if key not in names]
+        if rows["estimate"].count() < 2:
+            raise InputError("There are fewer than two estimates. Check which column is named as `estimate`.")
+        for key in names:
+            codes, text = labels(rows[key])
+            rows[key] = np.array([*text, None])[codes]
+        rows["true value"] = rows["truth"]
+        by = ["true value" if key == "truth" else key for key in self.by if key not in names]
         measures = performance(
             rows, by=by, reference=self.reference, null=self.null, without_interval=self.without_interval
         )
@@ -46,7 +52,7 @@ class Estimates(Scenario):
         if partly.any():
             scope = "every measure" if self.without_interval == "drop" else "coverage and power"
             warnings.append(
-                f"{partly.sum():,} estimates have no standard error, and are left out of {scope}."
+                f"Left out of {scope}, for want of a standard error: {partly.sum():,} of the estimates."
             )
         if rows["truth"].isna().all():
             warnings.append("No truth was given, so there is no bias or coverage. Give --truth, or a column.")

@@ -105,15 +105,16 @@ def _at(found: Findings, row: pd.Series) -> str:
     return f" at {describe({factor: row[factor] for factor in found.factors})}" if found.factors else ""
 
 
-def _headline(found: Findings) -> tuple[str, list[KeyFigure], pd.Series]:
-    """What stands out, and the row where it does."""
+def _headline(found: Findings) -> tuple[str, str, list[KeyFigure], pd.Series]:
+    """What stands out, in a sentence, a few words and key figures; and the row where it does."""
     bias, coverage, mean = found.of("bias"), found.of("coverage")["estimate"], found.of("mean")
     if bias["estimate"].isna().all():
         first = mean.iloc[0]
         rows = _matching(mean, first, [*found.factors, "estimand"])
         means = listing((f"{row.estimate:.3g} for “{row.method}”" for row in rows.itertuples()), 6)
         key = KeyFigure(f"Mean {first['estimand']}", f"{first['estimate']:.3g}", str(first["method"]))
-        return f"The mean {first['estimand']}{_at(found, first)} was {means}.", [key], first
+        brief = f"mean {first['estimand']} {means}"
+        return f"The mean {first['estimand']}{_at(found, first)} was {means}.", brief, [key], first
     with np.errstate(all="ignore"):
         df = np.maximum(bias["nsim"] - 1, 1)
         clear = bias["estimate"].abs() > -special.stdtrit(df, FALSE_FAILURE / 2 / len(bias)) * bias["mcse"]
@@ -126,15 +127,25 @@ def _headline(found: Findings) -> tuple[str, list[KeyFigure], pd.Series]:
         keys = [KeyFigure(f"Lowest coverage of {found.level:.0%} intervals", f"{coverage.min():.1%}", detail)]
     if not clear.any():
         key = KeyFigure("Bias", "None seen", "beyond Monte Carlo error")
-        return f"No method showed a bias beyond Monte Carlo error.{covered}", [key, *keys], worst
+        return (
+            f"No method showed a bias beyond Monte Carlo error.{covered}",
+            "no bias seen",
+            [key, *keys],
+            worst,
+        )
     scaled = relative[clear].notna().all()
     i = (relative if scaled else bias["estimate"] / bias["mcse"])[clear].abs().idxmax()
-    worst, size = bias.loc[i], f"{relative[i]:+,.1%}" if scaled else f"{bias['estimate'][i]:+.3g}"
+    worst, size = (
+        bias.loc[i],
+        f"{relative[i]:+,.{0 if abs(relative[i]) >= 0.1 else 1}%}"
+        if scaled
+        else f"{bias['estimate'][i]:+.3g}",
+    )
     sentence = f"“{worst['method']}” was off by {size} on average in {worst['estimand']}{_at(found, worst)}"
     if np.isfinite(coverage[i]):
         sentence += f", where its intervals covered the truth {coverage[i]:.0%} of the time"
     key = KeyFigure("Largest bias", size, f"{worst['method']}, {worst['estimand']}")
-    return f"{sentence}.", [key, *keys], worst
+    return f"{sentence}.", f"a bias of up to {size}", [key, *keys], worst
 
 
 def _matching(table: pd.DataFrame, row: pd.Series, keys: Sequence[str]) -> pd.DataFrame:
@@ -194,7 +205,7 @@ def _results(found: Findings, worst: pd.Series) -> Iterator[str | Figure | Grid]
         )
         yield Grid("Mean run time of one fit.", timings.head(MAX_ROWS), folded=True)
     if len(found.failures):
-        yield failure_grid(found.failures.rename(columns={"part": "Part"}), ["Part", "method"])
+        yield failure_grid(found.failures, ["part", "method"])
 
 
 def _warnings(found: Findings) -> Iterator[str]:
@@ -211,12 +222,12 @@ def outcome_of(findings: Sequence[Findings], aims: str = "") -> Outcome:
     """The tables and the report of a study's experiments."""
     sections, answers, keys = [Section("Aims", [aims])] if aims else [], [], list[KeyFigure]()
     for found in findings:
-        sentence, figures, worst = _headline(found)
+        sentence, brief, figures, worst = _headline(found)
         design = pd.DataFrame(found.design.items(), columns=["Step", "In this study"])
         plan = [Grid("The design, by the steps of ADEMP.", design)] if found.design else []
         if found.title:
             sections.append(Section(found.title, [sentence, *plan, *_results(found, worst)]))
-            answers.append(f"{found.title}: {figures[0].label.lower()} {figures[0].value.lower()}")
+            answers.append(f"{found.title}: {brief}")
             keys.append(KeyFigure(found.title, figures[0].value, f"{figures[0].label}: {figures[0].detail}"))
         else:
             sections += [

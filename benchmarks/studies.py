@@ -1,0 +1,136 @@
+"""Studies, the runner and the strategies.
+
+Two long measurements run alone, on a quiet machine: `python benchmarks/studies.py workers` (two workers
+against one on copd-recovery) and `python benchmarks/studies.py scale` (100,000 small replications).
+"""
+
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from hypothesis import HealthCheck, given, settings
+
+import scenarios
+from scenarios.runner import Runner
+from sim import strategies
+
+PEERS = Path(__file__).with_name("peers")
+
+
+def _sample(rng: np.random.Generator) -> np.ndarray:
+    return rng.normal(size=20)
+
+
+def _mean(x: np.ndarray) -> tuple[float, float]:
+    return x.mean(), x.std(ddof=1) / 20**0.5
+
+
+def _study(replications: int) -> scenarios.Study:
+    return scenarios.Study(generate=_sample, truth=0, methods={"mean": _mean}, replications=replications)
+
+
+def _estimates(replications: int) -> pd.DataFrame:
+    rng, rows = np.random.default_rng(1), 3 * replications
+    labels = {"replication": np.arange(rows) // 3, "method": np.tile(["a", "b", "c"], replications)}
+    return pd.DataFrame(labels | {"estimate": rng.normal(1, 1, rows), "se": rng.uniform(0.9, 1.1, rows)})
+
+
+def _saved(scenario: object, workers: int = 1) -> None:
+    with tempfile.TemporaryDirectory() as out:
+        scenarios.run(scenario, out=out, workers=workers)
+
+
+def _nothing(replications: int) -> None:
+    with Runner(1, workers=1) as runner:
+        runner.replicate("nothing", lambda streams: {"x": 1.0}, replications)
+
+
+def _drawing(strategy: object, scale: int) -> Callable[[], object]:
+    quiet = settings(
+        max_examples=100 * scale, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    return quiet(given(strategy)(lambda case: None))
+
+
+CASES: dict[str, Callable[[int], Callable[[], object]]] = {
+    "Runner.replicate": lambda scale: partial(_nothing, 10_000 * scale),
+    "run(Study), saved and reported": lambda scale: partial(_saved, _study(2_000 * scale)),
+    "performance": lambda scale: partial(scenarios.performance, _estimates(1_000 * scale), 1),
+    "run(Estimates)": lambda scale: partial(
+        _saved, scenarios.Estimates(table=_estimates(1_000 * scale), truth=1)
+    ),
+    "rerun": lambda scale: partial(scenarios.rerun, _study(2_000 * scale), 7),
+} | {
+    f"strategies.{name}": partial(_drawing, getattr(strategies, name)())
+    for name in (
+        "phase_types",
+        "stay_tables",
+        "cohort_models",
+        "cohort_tables",
+        "joint_models",
+        "joint_tables",
+        "networks",
+    )
+}
+
+
+def _cpu(call: Callable[[], object]) -> float:
+    started = time.process_time()
+    call()
+    return time.process_time() - started
+
+
+def peers() -> Iterator[tuple[str, str, float, float]]:
+    """The same work in rsimsum and SimDesign, where R has them."""
+    if not shutil.which("Rscript"):
+        return
+    table = _estimates(1_000)
+    ours = {
+        "rsimsum": (
+            "measures of 3 methods over 1,000 replications",
+            partial(scenarios.performance, table, 1),
+        ),
+        "SimDesign": (
+            "a study of 10,000 small replications",
+            partial(scenarios.run, _study(10_000), workers=1),
+        ),
+    }
+    for peer, (what, call) in ours.items():
+        command = ["Rscript", PEERS / "studies.R", peer]
+        done = subprocess.run(command, input=table.to_csv(index=False), capture_output=True, text=True)
+        if done.returncode == 0:
+            call()
+            yield what, peer, _cpu(call), float(done.stdout.split()[-1])
+
+
+def workers() -> None:
+    """Wall time of the whole command, report included. A short run first fills the cache of kernels."""
+    seconds = {}
+    for count, options in ((0, ["--replications", "2"]), (1, []), (2, [])):
+        with tempfile.TemporaryDirectory() as out:
+            command = [sys.executable, "-m", "run_scenario", "copd-recovery", "--out", out, *options]
+            started = time.perf_counter()
+            subprocess.run([*command, "--workers", str(count or 1)], check=bool(count), capture_output=True)
+            seconds[count] = time.perf_counter() - started
+    print(
+        f"one worker {seconds[1]:.1f} s, two {seconds[2]:.1f} s: {seconds[1] / seconds[2]:.2f} times as fast"
+    )
+
+
+def scale(replications: int = 100_000) -> None:
+    bare, whole = _cpu(partial(_nothing, replications)), _cpu(partial(_saved, _study(replications)))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    print(f"the runner alone: {1000 * bare / replications:.3f} CPU ms a replication")
+    print(f"a whole study, saved and reported: {1000 * whole / replications:.3f} ms; peak {peak:.0f} MB")
+
+
+if __name__ == "__main__":
+    {"workers": workers, "scale": scale}[sys.argv[1]]()
