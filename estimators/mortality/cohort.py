@@ -170,10 +170,11 @@ class Cohort:
         parts = [known.take(self.part[known.rows] == i) for i in range(len(PARTS))]
         for name, outcome in (("deaths", True), ("survivors", False)):
             counts = [int(np.sum(part.died == outcome)) for part in parts]
-            if sum(counts) < MIN_DEATHS or min(counts) < 2:
+            if sum(counts) < MIN_DEATHS or counts[0] < MIN_DEATHS // 2 or min(counts) < 2:
                 raise InputError(
                     f"The {sum(counts)} {name} in the target year (days {start:g} to {start + YEAR:g}) are "
-                    f"too few to train on: it takes {MIN_DEATHS}, with 2 in each part of the split. "
+                    f"too few to train on: it takes {MIN_DEATHS}, with {MIN_DEATHS // 2} for training and 2 "
+                    "each for validation and test. "
                     "Use a larger cohort, or another index_time."
                 )
         training, validation, test = parts

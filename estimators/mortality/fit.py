@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from estimators.mortality.cohort import Cohort
 from estimators.mortality.history import MEASURES, History
 from estimators.mortality.learners import Learner, name_of
-from estimators.mortality.options import DESIGNS, LEARNERS, YEAR, Period, Training, WindowDesign
+from estimators.mortality.options import DESIGNS, LEARNERS, YEAR, Key, Period, Training, WindowDesign
 from estimators.mortality.pipeline import Trial, run_trial
 from estimators.mortality.predictor import MortalityFit
 from estimators.tables import People
@@ -31,7 +31,7 @@ class Comparison:
     """Learners on data sets that share one split. `trials` is keyed by (design, follow-up, distance)."""
 
     cohort: Cohort
-    trials: dict[tuple[WindowDesign, int, int], Trial]
+    trials: dict[Key, Trial]
 
     def table(self) -> pd.DataFrame:
         """A row for each design, follow-up, distance, learner and measure."""
@@ -103,12 +103,12 @@ def fit_mortality(
     """Predict who dies in a year from the claims before it.
 
     Args:
-        events: `id`, `time` in days, `kind`, and optionally `cost` and `code`.
+        events: `id`, `time` in days, and optionally `kind`, `cost` and `code`.
         people: `id`, `exit`, `died`, and optionally `entry` and covariates. `age` is the age at entry.
         index_time: The day on which the windows end. By default, the latest that the data allow.
         follow_up: Years of claims before `index_time`.
         distance: Years from `index_time` to the start of the target year.
-        learner: "logistic", "random_forest", "xgboost", or a scikit-learn classifier.
+        learner: "logistic", "forest", "xgboost", or a scikit-learn classifier.
         design: "death_anchored" counts back from the date of death, as the paper does, for comparison.
         covariates: A formula. By default, every further column of `people` that is fit for it.
         features: How many the funnel keeps.

@@ -92,9 +92,11 @@ def select(
     kept, stages = np.empty(0, int), []
     for name, pool in pools.items():
         offered = np.concatenate([kept, pool])
-        if len(pool):
+        if name != "codes" and len(offered) <= size:
+            kept = offered
+        elif len(pool):
             # Among thousands of codes some look good by chance. A code must beat the best of those.
-            z = np.sqrt(2 * np.log(len(offered))) if name == "codes" else 0.1
+            z = np.sqrt(2 * np.log(len(offered))) if name == "codes" else 0.01
             chosen = lasso_order(matrix[:, offered], died, 2 * size, z * died.std() / np.sqrt(len(died)))
             kept = np.union1d(kept, offered[chosen])
         after_lasso, kept = len(kept), _by_forest(matrix, died, kept, size, rng)

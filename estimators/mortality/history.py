@@ -9,15 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from estimators.mortality.kernels import sum_windows
+from estimators.mortality.kernels import number_items, sum_windows
 from estimators.mortality.options import YEAR
 from estimators.tables import People, Table, TableError
 from sim.models.spec import Array
 from sim.models.terms import labels
 
-MAX_KINDS = 1_000
-MAX_CODES = 2_000_000
+MAX_KINDS = 200
+MAX_CODES = 1_000_000
 MEASURES = ("count", "cost")
+ONLY_KIND = "claim"
+"""The kind of every claim in a table that has no such column."""
 ROWS_AT_ONCE = 20_000
 
 
@@ -33,15 +35,34 @@ class Feature(NamedTuple):
         return f"{self.kind or 'all claims'} {self.code}".strip() + f": {self.measure}, year {self.year}"
 
 
-def _texts(values: pd.Series) -> tuple[Array, Array]:
-    """Each value's position among the sorted distinct texts, of which the first is always the empty one."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        positions, (order, names) = values.cat.codes.to_numpy(), labels(values.cat.categories.to_series())
-    else:
-        positions, names = labels(values)
-        order = np.arange(len(names))
-    ranks, texts = pd.factorize(pd.Index([*names, ""], dtype=str), sort=True)
-    return ranks.astype(np.int32)[np.append(order, -1)][positions], texts.to_numpy(object)
+def _texts(values: pd.Series) -> tuple[Array, Array, Array]:
+    """Each value's category, each category's rank, and the ranked texts. Rank 0 is that of an empty cell."""
+    coded = values.astype("category").cat
+    names = coded.categories
+    if names.inferred_type != "string":
+        order, distinct = labels(names.to_series())
+        names = pd.Index(distinct, dtype=str)[order]
+    # Last, because a missing value's category is -1.
+    ranks, texts = pd.factorize(names.append(pd.Index([""])), sort=True)
+    return np.array(coded.codes, np.int32), ranks.astype(np.int32), texts.to_numpy(object)
+
+
+def _items(table: Table) -> tuple[Array, Array, Array, Array]:
+    """Each line's item, and each item's kind, code, and the item of its kind."""
+    frame = table.frame
+    blank = pd.Series(pd.Categorical.from_codes(np.zeros(len(frame), np.int8), [""]))
+    kind, kind_rank, kinds = _texts(frame.get("kind", blank.cat.rename_categories([ONLY_KIND])))
+    table.refuse((kind_rank == 0)[kind], "'kind' is empty. Fill it in, or remove the row.")
+    item, code_rank, codes = _texts(frame.get("code", blank))
+    if len(kinds) > MAX_KINDS + 1:
+        raise TableError("events", f"'kind' has over {MAX_KINDS:,} values. Put such detail in 'code'.")
+    if len(codes) > MAX_CODES + 1:
+        raise TableError("events", f"'code' has over {MAX_CODES:,} values. Shorten or group the codes.")
+    # A code belongs to its kind: 0389 is one thing as a diagnosis, and another as a procedure.
+    item_of = np.zeros((len(codes), len(kinds)), np.int32)
+    number_items(kind, item, kind_rank, code_rank, item_of)
+    code_of, kind_of = np.divmod(np.append(0, np.flatnonzero(item_of)), len(kinds))
+    return item, kinds[kind_of], codes[code_of], kind_of.astype(np.int16)
 
 
 def _reversals(person: Array, time: Array, item: Array, cost: Array) -> Array:
@@ -75,31 +96,20 @@ class History:
     reversed_at: Array
     kinds: Array
     codes: Array
-    parent: Array
+    kind_of: Array
     after_death: int
 
     @classmethod
     def read(cls, events: pd.DataFrame, people: People) -> "History":
         table = Table("events", events)
         person, time = people.locate(table), table.numbers("time")
-        kind, kinds = _texts(table.column("kind"))
-        table.refuse(kind == 0, "'kind' is empty. Fill it in, or remove the row.")
-        if len(kinds) > MAX_KINDS + 1:
-            raise TableError("events", f"'kind' has over {MAX_KINDS:,} values. Put such detail in 'code'.")
-        code, codes = _texts(events["code"]) if "code" in table else (np.zeros_like(kind), kinds[:1])
-        # A code belongs to its kind: 0389 is one thing as a diagnosis, and another as a procedure.
-        coded = np.flatnonzero(code)
-        found, pairs = pd.factorize(code[coded].astype(np.int64) * len(kinds) + kind[coded], sort=True)
-        if len(pairs) > MAX_CODES:
-            raise TableError("events", f"'code' has over {MAX_CODES:,} values. Shorten or group the codes.")
-        item = kind
-        item[coded] = found + len(kinds)
+        item, kinds, codes, kind_of = _items(table)
         cost = table.numbers("cost", allow_missing=True) if "cost" in table else np.zeros(len(table))
         if (unknown := np.isnan(cost)).any():
             cost = np.where(unknown, 0, cost)
 
         death = np.where(people.died, np.inf if people.exit is None else people.exit, np.inf)
-        late = time > death[person]
+        late = time > death.take(person)
         if late.any() or np.any(person[1:] < person[:-1]):
             kept = np.flatnonzero(~late)
             # Making a sparse matrix is a counting sort.
@@ -108,18 +118,22 @@ class History:
         time, cost = np.ascontiguousarray(time).view(), np.ascontiguousarray(cost).view()
         # pandas hands out read-only views or copies; one type of array means one compilation.
         time.flags.writeable = cost.flags.writeable = False
-        kind_of_code = pairs % len(kinds)
         return cls(
             first=np.searchsorted(person, np.arange(len(people) + 1)),
             time=time,
             item=item,
             cost=cost,
             reversed_at=_reversals(person, time, item, cost),
-            kinds=np.concatenate([kinds, kinds[kind_of_code]]),
-            codes=np.concatenate([np.full(len(kinds), "", object), codes[pairs // len(kinds)]]),
-            parent=np.concatenate([[-1], np.zeros(len(kinds) - 1), kind_of_code]).astype(np.int32),
+            kinds=kinds,
+            codes=codes,
+            kind_of=kind_of,
             after_death=int(late.sum()),
         )
+
+    @cached_property
+    def first_code(self) -> int:
+        """The first item that is a code."""
+        return int(self.kind_of.max()) + 1
 
     @cached_property
     def span(self) -> tuple[float, float]:
@@ -127,22 +141,30 @@ class History:
         return float(self.time.min()), float(self.time.max())
 
     @cached_property
-    def _items(self) -> dict[tuple[str, str], int]:
+    def _item_of(self) -> dict[tuple[str, str], int]:
         return {name: item for item, name in enumerate(zip(self.kinds, self.codes, strict=True))}
 
     def windows(self, rows: Array, ends: Array, years: int) -> sparse.csr_array:
         """Counts and costs of the people `rows`, in each of the `years` that lie before their `ends`."""
         rows = np.array(rows, np.int64)
         lines = int(np.sum(self.first[rows + 1] - self.first[rows]))
-        most = 2 * (lines + min(2 * lines, len(rows) * years * int(np.sum(self.parent <= 0))))
+        most = 2 * (lines + min(2 * lines, len(rows) * years * self.first_code)) + 1
         indptr = np.zeros(len(rows) + 1, np.int32)
         indices, data = np.empty(most, np.int32), np.empty(most, np.float32)
-        claims = (self.first, self.time, self.item, self.cost, self.reversed_at, self.parent)
+        claims = (
+            self.first,
+            self.time,
+            self.item,
+            self.cost,
+            self.reversed_at,
+            self.kind_of,
+            self.first_code,
+        )
         sum_windows(*claims, rows, np.array(ends, float), years, float(YEAR), indptr, indices, data)
         # In place, where SciPy would copy what is in use.
         indices.resize(indptr[-1], refcheck=False)
         data.resize(indptr[-1], refcheck=False)
-        return sparse.csr_array((data, indices, indptr), shape=(len(rows), 2 * years * len(self.parent)))
+        return sparse.csr_array((data, indices, indptr), shape=(len(rows), 2 * years * len(self.kind_of)))
 
     @staticmethod
     def items_of(columns: Array, years: int) -> Array:
@@ -159,9 +181,9 @@ class History:
         values = np.zeros((len(rows), len(features)), np.float32)
         years = max((feature.year for feature in features), default=1)
         columns = {
-            j: 2 * (self._items[kind, code] * years + year - 1) + MEASURES.index(measure)
+            j: 2 * (self._item_of[kind, code] * years + year - 1) + MEASURES.index(measure)
             for j, (kind, code, measure, year) in enumerate(features)
-            if (kind, code) in self._items
+            if (kind, code) in self._item_of
         }
         for start in range(0, len(rows), ROWS_AT_ONCE):
             part = slice(start, start + ROWS_AT_ONCE)

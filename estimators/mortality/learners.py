@@ -21,9 +21,9 @@ from sim.models.spec import Array
 Learner = Any
 """One of the names in LEARNERS, or a scikit-learn classifier."""
 
-TREES_AT_ONCE = 30
-MOST_TREES = 300
-LEAST_GAIN = 0.0005
+TRIAL_TREES = 30
+FOREST_SIZES = (120, 240, 480)
+LEAST_GAIN = 0.002
 
 
 class Labelled(NamedTuple):
@@ -56,7 +56,7 @@ def raw_score(model: Any, x: Array) -> Array:
 def _model(name: str, seed: int, **settings: Any) -> Any:
     if name == "logistic":
         return make_pipeline(StandardScaler(), LogisticRegression(**settings))
-    if name == "random_forest":
+    if name == "forest":
         return RandomForestClassifier(random_state=seed, **settings)
     from xgboost import XGBClassifier
 
@@ -67,9 +67,9 @@ def _small_search(name: str, rows: int) -> list[dict[str, Any]]:
     """A few candidates, from the simplest up."""
     if name == "logistic":
         return [{"max_iter": 1000}]
-    if name == "random_forest":
-        common = {"n_estimators": TREES_AT_ONCE, "max_samples": max(rows // 2, min(rows, 1000))}
-        return [common | {"min_samples_leaf": max(2, round(rows**0.5 / parts))} for parts in (4, 10, 25)]
+    if name == "forest":
+        common = {"n_estimators": TRIAL_TREES, "max_samples": max(rows // 2, min(rows, 1000))}
+        return [common | {"min_samples_leaf": max(2, round(rows**0.5 / parts))} for parts in (4, 10)]
     boosting = {
         "n_estimators": 1000,
         "early_stopping_rounds": 15,
@@ -92,7 +92,7 @@ def _random_search(name: str, rows: int, count: int, rng: np.random.Generator) -
         return
     for _ in range(count):
         trees = {"n_estimators": between(5, 1000)}
-        if name == "random_forest":
+        if name == "forest":
             yield trees | {"max_samples": between(1, rows), "min_samples_leaf": between(1, rows // 10)}
         else:
             yield trees | {
@@ -125,11 +125,11 @@ class Tuner:
 
     def _grow(self, forest: Any, reached: float) -> float:
         """Add trees while they help."""
-        gain = np.inf
-        while gain > LEAST_GAIN and forest.n_estimators < MOST_TREES:
-            self._fit(forest.set_params(warm_start=True, n_estimators=forest.n_estimators + TREES_AT_ONCE))
-            gain = self._auc(forest) - reached
-            reached += gain
+        for trees in FOREST_SIZES:
+            self._fit(forest.set_params(warm_start=True, n_estimators=trees))
+            before, reached = reached, self._auc(forest)
+            if reached - before < LEAST_GAIN:
+                break
         return reached
 
     def tune(

@@ -14,14 +14,18 @@ MAX_CANDIDATES = 10_000
 
 WindowDesign = Literal["prospective", "death_anchored"]
 DESIGNS: dict[WindowDesign, str] = {"prospective": "Prospective", "death_anchored": "Death-anchored"}
-LearnerName = Literal["logistic", "random_forest", "xgboost"]
+LearnerName = Literal["logistic", "forest", "xgboost"]
 LEARNERS: dict[LearnerName, str] = {
     "logistic": "Logistic regression",
-    "random_forest": "Random forest",
+    "forest": "Random forest",
     "xgboost": "XGBoost",
 }
 FollowUp = Annotated[int, Field(ge=1, le=MAX_YEARS)]
 Distance = Annotated[int, Field(ge=0, le=MAX_YEARS)]
+
+
+Key = tuple[WindowDesign, int, int]
+"""A data set's design, follow-up and distance."""
 
 
 class Period(Spec):

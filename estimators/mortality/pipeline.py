@@ -32,6 +32,10 @@ class Trial:
     fits: dict[str, MortalityFit]
     predictions: dict[str, Predictions]
 
+    def best(self) -> MortalityFit:
+        """The fit that did best on the validation people. Choosing on the test people would flatter it."""
+        return max(self.fits.values(), key=lambda fit: fit.search.query("chosen")["validation_auc"].item())
+
     def importances(self) -> pd.DataFrame:
         """A column per learner, with the features that matter most on average first."""
         table = pd.DataFrame({name: fit.importances for name, fit in self.fits.items()})
@@ -68,13 +72,13 @@ def _select(
     covariates = cohort.covariates.at(cohort.people, sample.rows, data.index_time).astype(float)
     matrix = sparse.hstack([sparse.csc_array(covariates - covariates.min(axis=0)), claims], format="csc")
     items = history.items_of(columns, years)
-    stage = np.append(np.zeros(len(terms)), np.select([listed[items], history.parent[items] <= 0], [0, 1], 2))
+    stage = np.append(np.zeros(len(terms)), np.select([listed[items], items < history.first_code], [0, 1], 2))
     pools = {name: np.flatnonzero(stage == i) for i, name in enumerate(("shortlist", "kinds", "codes"))}
     kept, stages = funnel.select(matrix, sample.died, pools, options.features, rng)
     if not len(kept):
         raise InputError(
-            "No covariate or claim differs between the deaths and the survivors, so there is nothing to learn "
-            "from. Check that the windows hold claims."
+            "No covariate or claim differs between the deaths and the survivors, so there is nothing to "
+            "learn from. Check that the windows hold claims."
         )
     chosen = tuple(terms[j] for j in kept[kept < len(terms)])
     levels = {name: known for name, known in cohort.covariates.levels.items() if name in columns_of(chosen)}
@@ -83,7 +87,7 @@ def _select(
 
 
 def _odds_ratios(names: list[str], x: Array, died: Array) -> pd.DataFrame:
-    """Each feature's odds ratio for an increase of `per`: 1 for a yes or no, and else a standard deviation."""
+    """Each feature's odds ratio for an increase of `per`: 1 for a yes or no, else a standard deviation."""
     x = x.astype(float)
     sd = x.std(axis=0)
     per = np.where(np.isin(x, (0, 1)).all(axis=0), 1, sd)

@@ -11,7 +11,7 @@ from scipy import special
 
 from estimators.fit import Summary
 from estimators.mortality.covariates import Covariates
-from estimators.mortality.history import Feature, History
+from estimators.mortality.history import ONLY_KIND, Feature, History
 from estimators.mortality.learners import raw_score
 from estimators.mortality.options import DESIGNS, YEAR, Period
 from estimators.tables import People, Table
@@ -29,6 +29,15 @@ class Inputs:
     @property
     def names(self) -> list[str]:
         return [*self.covariates.terms, *map(str, self.features)]
+
+    def columns(self) -> list[str]:
+        """The optional columns of `events` without which a feature would read as zero."""
+        needed = {
+            "kind": any(feature.kind not in ("", ONLY_KIND) for feature in self.features),
+            "code": any(feature.code for feature in self.features),
+            "cost": any(feature.measure == "cost" for feature in self.features),
+        }
+        return [column for column in needed if needed[column]]
 
     def values(self, people: People, history: History, rows: Array, ends: Array, index_time: float) -> Array:
         """A row for each of `rows`, and a column for each input."""
@@ -96,10 +105,8 @@ class MortalityFit:
         # People who are still covered need no exit.
         still_covered = "exit" not in given_people and "died" not in given_people
         scored = People.read(people.assign(exit=np.finfo(float).max) if still_covered else people)
-        if len(table) and any(feature.measure == "cost" for feature in inputs.features):
-            table.column("cost")
-        if len(table) and any(feature.code for feature in inputs.features):
-            table.column("code")
+        for column in inputs.columns() if len(table) else ():
+            table.column(column)
         opens = index - self.period.follow_up * YEAR
         followed = scored.entry <= opens
         if scored.exit is not None:

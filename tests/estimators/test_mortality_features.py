@@ -47,8 +47,8 @@ def test_windows_worked_by_hand():
     assert of(found, "visit", "007") == {("b", "count", 1): 1, ("b", "cost", 1): 3}
     assert of(found, "drug")["a", "count", 1] == 2
     assert of(found, "") == {
-        **{("a", "count", 1): 2, ("a", "cost", 1): 10, ("a", "count", 2): 2, ("a", "cost", 2): 6},
-        **{("b", "count", 1): 1, ("b", "cost", 1): 3},
+        ("a", "count", 1): 2, ("a", "cost", 1): 10, ("a", "count", 2): 2, ("a", "cost", 2): 6,
+        ("b", "count", 1): 1, ("b", "cost", 1): 3,
     }
 
 

@@ -47,7 +47,7 @@ def fit(events=None, people=None, **options):
     return fit_mortality(events, people, **{"learner": "logistic", "rng": 1} | options)
 
 
-@pytest.mark.parametrize("learner", ["logistic", "random_forest", "xgboost"])
+@pytest.mark.parametrize("learner", ["logistic", "forest", "xgboost"])
 def test_each_learner_finds_the_true_risk_of_new_people(learner):
     result = fit(index_time=730, follow_up=1, distance=0, learner=learner)
     events, people, truth = cohort(seed=1)
@@ -186,7 +186,7 @@ def test_any_classifier_serves_and_is_left_unfitted(classifier):
     assert not hasattr(classifier, "classes_")
 
 
-@pytest.mark.parametrize("learner", ["logistic", "random_forest", "xgboost"])
+@pytest.mark.parametrize("learner", ["logistic", "forest", "xgboost"])
 def test_the_random_search_keeps_its_best_candidate(learner):
     search = fit(*cohort(1000)[:2], learner=learner, search=2).search
     assert len(search) == 2
