@@ -1,11 +1,13 @@
 from .catalogue import presets as presets
 from .checks import Check as Check
-from .loading import load as load
-from .outcome import Outcome as Outcome
-from .running import run as run
-from .running import simulate as simulate
+from .files.data import Data as Data
+from .files.source import DataFile as DataFile
 from .kinds.study.elsewhere import Estimates as Estimates
 from .kinds.study.scenario import Study as Study
+from .loading import load as load
 from .measures import performance as performance
+from .outcome import Outcome as Outcome
 from .recovery import RecoveryScenario as RecoveryScenario
 from .running import rerun as rerun
+from .running import run as run
+from .running import simulate as simulate

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scenarios.files.layout import SPACE, place
+from scenarios.files.raw import byte_at, holds, swapped
 from sim.models.errors import InputError, listing
 from sim.models.spec import Array
 
@@ -31,7 +32,9 @@ def distinct(values: pa.ChunkedArray) -> tuple[Array, pa.Array]:
     """Each value's position among the distinct ones, which end with a null; and those."""
     encoded = pc.dictionary_encode(values).combine_chunks()
     texts = pa.concat_arrays([encoded.dictionary, pa.nulls(1, encoded.dictionary.type)])
-    return np.asarray(encoded.indices.fill_null(len(texts) - 1)), texts
+    return np.asarray(
+        encoded.indices.fill_null(len(texts) - 1) if encoded.null_count else encoded.indices
+    ), texts
 
 
 def matches(texts: pa.Array, pattern: str) -> Array:
@@ -39,13 +42,20 @@ def matches(texts: pa.Array, pattern: str) -> Array:
     return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(False))
 
 
+def recoded(codes: Array, to: Array, names: pd.Index) -> pd.Categorical:
+    """The Categorical in which code `i` has become `to[i]`."""
+    narrow = to.astype(np.min_scalar_type(-len(names) - 2))
+    return pd.Categorical.from_codes(narrow[codes], names, validate=False)
+
+
 def merge_spellings(values: pd.Categorical) -> pd.Categorical:
     """Labels that differ only in letter case or spacing, all spelt as most of them are."""
-    counts = np.bincount(values.codes + 1, minlength=len(values.categories) + 1)[1:]
-    names = [" ".join(unicodedata.normalize("NFC", name).split()) for name in values.categories.tolist()]
-    commonest = {name.casefold(): name for _, name in sorted(zip(counts.tolist(), names, strict=True))}
-    codes, merged = pd.factorize(pd.Index([commonest[name.casefold()] for name in names]), sort=True)
-    return pd.Categorical.from_codes(np.append(codes, -1)[values.codes], merged, validate=False)
+    spelt = [" ".join(unicodedata.normalize("NFC", name).split()) for name in values.categories.tolist()]
+    keys = [unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in spelt]
+    counts = values.value_counts().tolist() if len(set(keys)) < len(keys) else [0] * len(keys)
+    commonest = {key: name for _, name, key in sorted(zip(counts, spelt, keys, strict=True))}
+    to, merged = pd.factorize(pd.Index([commonest[key] for key in keys]), sort=True)
+    return recoded(values.codes, np.append(to, -1), merged)
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,10 @@ class Cells:
                 f"{place(self.file, self.lines[bad])}: '{self.name}' {problem.replace('{}', cells)}"
             )
 
+    def _refuse_distinct(self, bad: Array, problem: str) -> None:
+        if bad.any():
+            self.refuse(bad[self._distinct[0]], problem)
+
     def clean(self, texts: pa.Array) -> pa.Array:
         """Without stray spaces or the marks that keep a cell text in a spreadsheet; null where missing."""
         texts = pc.utf8_trim(texts.cast(pa.string()), SPACE)
@@ -84,27 +98,25 @@ class Cells:
         return codes, self.clean(texts)
 
     def _categorical(self, texts: pa.Array) -> pd.Categorical:
-        rows = self._distinct[0]
-        self.refuse(matches(texts, _SPREADSHEET_ERROR)[rows], "holds a spreadsheet's error ({}). Correct it.")
+        errors = matches(texts, _SPREADSHEET_ERROR)
+        self._refuse_distinct(errors, "holds a spreadsheet's error ({}). Correct it.")
         encoded = pc.dictionary_encode(texts)
-        codes = np.asarray(encoded.indices.fill_null(-1))[rows]
-        return pd.Categorical.from_codes(codes, pd.Index(encoded.dictionary.to_pandas()), validate=False)
+        names = pd.Index(encoded.dictionary.to_pandas())
+        return recoded(self._distinct[0], np.asarray(encoded.indices.fill_null(-1)), names)
 
-    def text(self) -> pd.Categorical:
-        """Codes, exactly as they are written."""
-        rows, texts = self._distinct
+    def text(self, *, ids: bool = False) -> pd.Categorical:
+        """Ids or codes, as they are written."""
+        texts = self._distinct[1]
         rounded = matches(texts, r"^\d([.,]\d+)?[eE]\+\d\d$")
-        self.refuse(
-            rounded[rows], "has lost digits ({}). Export it again, with the column formatted as text."
-        )
+        self._refuse_distinct(rounded, "has lost digits ({}). Export it again, with the column as text.")
+        # 12.0 is a 12 that some program took for a number, unless it is a diagnosis beside 250.1.
+        whole = matches(texts, r"^\d+\.0$")
+        if whole.any() and (ids or whole.sum() == len(texts) - texts.null_count):
+            texts = pc.replace_substring_regex(texts, r"^(\d+)\.0$", r"\1")
         return self._categorical(texts)
 
     def ids(self) -> pd.Categorical:
-        """Ids: text, in which 12.0 is the 12 that a program took for a number."""
-        ids = self.text()
-        if matches(texts := self._distinct[1], r"^\d+\.0$").any():
-            return self._categorical(pc.replace_substring_regex(texts, r"^(\d+)\.0$", r"\1"))
-        return ids
+        return self.text(ids=True)
 
     def labels(self) -> pd.Categorical:
         """Names of groups."""
@@ -125,15 +137,25 @@ class Cells:
         return np.asarray(np.select([self._among(*YES), self._among(*NO)], [1, 0], np.nan)[self._distinct[0]])
 
     def _plain_numbers(self) -> Array | None:
-        """The values, if Arrow can read every cell and a point can only be a decimal point."""
-        typed = pa.types.is_floating(self.values.type)
-        if self.missing or not (typed or (self.decimal or self.usual_decimal) == "."):
+        """The values, if no cell has more than digits and the expected decimal mark, which Arrow can read."""
+        typed, mark = pa.types.is_floating(self.values.type), self.decimal or self.usual_decimal
+        if mark is None and not typed:
             return None
-        try:
-            empty = False if typed else pc.equal(self.values, "")
-            values: Array = pc.if_else(empty, None, self.values).cast(pa.float64()).to_numpy()
-        except pa.ArrowInvalid:
-            return None
+        values, filled, untidy = np.empty(len(self.values)), 0, bool(self.missing)
+        for chunk in self.values.chunks:
+            if mark == "," and not typed and holds(chunk, "."):
+                return None
+            for attempt in (untidy, True):
+                cells = self.clean(chunk) if attempt else chunk
+                cells = swapped(cells, ",", ".") if mark == "," and not typed else cells
+                try:
+                    values[filled : filled + len(chunk)] = np.asarray(cells.cast(pa.float64()))
+                    break
+                except pa.ArrowInvalid:
+                    untidy = True
+            else:
+                return None
+            filled += len(chunk)
         return None if np.isinf(values).any() else values
 
     @cached_property
@@ -141,7 +163,7 @@ class Cells:
         """For each distinct cell: its value, whether it is no number, and whether it could be two."""
         texts = self._distinct[1]
         texts = pc.if_else(pc.equal(texts, "None"), None, texts)
-        if matches(texts, r"[^-\d.,]").any():
+        if matches(texts, r"[^-\d.,]|-$").any():
             for pattern, plain in (
                 (r"^\((.*)\)$|^([\d.,]+)-$|^[\x{2212}\x{2013}](.*)", r"-\1\2\3"),
                 (r"\s*\p{Sc}\s*|[\x{a0}]+$", ""),
@@ -171,7 +193,7 @@ class Cells:
         rows, (values, bad, unsure) = self._distinct[0], self._spelt_numbers
         if bad.any():
             return None
-        self.refuse(unsure[rows], "could be read two ways ({}). Add --decimal point or --decimal comma.")
+        self._refuse_distinct(unsure, "could be read two ways ({}). Add --decimal point or --decimal comma.")
         return np.asarray(values[rows])
 
     def holds_numbers(self) -> bool:
@@ -186,20 +208,27 @@ class Cells:
             )
         assert values is not None
         # Among many amounts, none but a total is the sum of all the others.
-        if len(values) and np.count_nonzero(values > 0) > 10 and values[-1] >= np.nanmax(values):
-            total = np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-5)
+        if len(values) > 10 and values[-1] >= np.fmax.reduce(values) and np.count_nonzero(values > 0) > 10:
+            total = np.isclose(np.nansum(values[:-1]), values[-1], rtol=5e-3)
             last = np.arange(len(values)) == len(values) - 1
             self.refuse(last & total, "is the sum of the rows above ({}). Delete this row of totals.")
         return values
 
+    def _zero_padded(self) -> bool:
+        for chunk in self.values.chunks:
+            first = byte_at(chunk, 0)
+            if ((first > 0) & (first < ord("+")) | (first > ord("9"))).any():
+                first = byte_at(chunk := pc.utf8_ltrim(chunk, SPACE + "=\"'"), 0)
+            if ((first == ord("0")) & (byte_at(chunk, 1) - ord("0") < 10)).any():
+                return True
+        return False
+
     def covariate(self) -> Any:
         """Numbers if all cells are, and otherwise labels. Codes such as 06 are labels."""
         typed = pa.types.is_floating(self.values.type)
-        if not typed:
-            trimmed = pc.utf8_ltrim(self.values, SPACE + "=\"'")
-            if pc.any(pc.and_(pc.greater_equal(trimmed, "00"), pc.less(trimmed, "0:"))).as_py():
-                return self.labels()
-        if typed or self._numbers is not None:
+        if not typed and self._zero_padded():
+            return self.labels()
+        if typed or self.holds_numbers():
             return self.numbers()
         values, bad, _ = self._spelt_numbers
         words = {text.lower() for text in self._distinct[1].slice(0, 30).drop_null().to_pylist()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from sim.models.errors import InputError, suggest
 from sim.models.spec import Array
 
 RECORD_COLUMNS = ("id", "time")
+SERIAL_DATES = (20_000, 60_000)
 TYPES: dict[str, ColumnType] = {"kind": "label", "code": "text", "cost": "number"}
 
 
@@ -44,15 +46,26 @@ class Cohort:
         self.records.refuse(self.ids.isna(), "'id' is empty. Fill it in, or remove the row.")
         times = self.records.times("time")
         self.time = times.days
+        if np.isnan(self.time).all():
+            raise InputError(f"{self.records.place(())}: 'time' is empty in every row. Fill it in.")
         others = self.register.times if self.register else {}
         self.dated, self.start, self.end = self.window.on_clock({"'time'": times, **others})
         self.people = self.register.ids if self.register else self.ids.categories
-        self.person: Array = self.people.get_indexer(self.ids.categories)[self.ids.codes]
         if not self.register and len(self.people) == len(self.ids) > 20:
             raise InputError(
                 f"{self.records.place(())}: no two rows share an 'id', so it numbers the rows and not the "
                 "people. Name the right column with --column id=YOURS."
             )
+
+    @cached_property
+    def person(self) -> Array:
+        """Each record's position among the people; -1 for an unknown id."""
+        return np.asarray(self.people.get_indexer(self.ids.categories)[self.ids.codes])
+
+    def _one_file(self) -> bool:
+        """Whether the records' rows are also the people's."""
+        theirs = self.register.stack.files if self.register else ()
+        return [(f.file, f.header) for f in theirs] == [(f.file, f.header) for f in self.records.files]
 
     def _first_entries(self, entry: Array) -> Array:
         """Where follow-up starts for people whose rows do not say."""
@@ -61,12 +74,17 @@ class Cohort:
         if not np.isnan(entry).all():
             return entry
         if not self.dated:
+            if SERIAL_DATES[0] < np.nanmin(self.time) <= np.nanmax(self.time) < SERIAL_DATES[1]:
+                raise InputError(
+                    f"{self.records.place(())}: 'time' looks like a spreadsheet's dates saved as numbers, "
+                    "and follow-up would start at 0. Save them as dates, or give --start."
+                )
             return np.zeros(len(entry))
         if self.table == "measurements":
             known = self.person >= 0
             np.fmin.at(entry, self.person[known], self.time[known])
             return entry
-        first = np.nanmin(self.time, initial=np.inf)
+        first = np.nanmin(self.time)
         self.records.warnings.append(
             f"The files give no start of follow-up, so everyone counts as followed from "
             f"{spell(first, True)}, the first date in them. Give --start, or a column 'entry'."
@@ -117,6 +135,7 @@ class Cohort:
             return np.asarray(np.append(values, np.nan)[self.person])
 
         people &= account.leave_out(people & ~(follow_up.entry <= follow_up.exit), "people with no follow-up")
+        account.leave_out(people & (follow_up.death > follow_up.exit), "deaths after the end of follow-up")
         # A measurement from before entry still tells of the marker.
         early = (self.time < theirs(follow_up.entry)) & (name == "events")
         for rows, reason in (
@@ -131,8 +150,7 @@ class Cohort:
         self, wanted: Mapping[str, bool], follow_up: _FollowUp | None, kept: Array
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """Marks and covariates, of the records and of the people: each from the files that have it."""
-        register, of_records, of_people = self.register, {}, {}
-        same = register and [f.file for f in register.stack.files] == [f.file for f in self.records.files]
+        register, of_records, of_people, same = self.register, {}, {}, self._one_file()
         for name, required in wanted.items():
             if name in self.records:
                 of_records[name] = self.records.column(name, TYPES.get(name, "any"))
@@ -177,7 +195,7 @@ class Cohort:
     def tables(self, wanted: Mapping[str, bool], kinds: Sequence[tuple[str | None, str]]) -> dict[str, Rows]:
         """The tables, with the `wanted` columns, each of which is required or not."""
         register, events = self.register, self.table == "events"
-        if register and not self.dated and register.stack.files[0].file != self.records.files[0].file:
+        if register and not self.dated and not self._one_file():
             register.refuse_repeats()
         follow_up = self._follow_up()
         people, keep = self._covered(follow_up)
@@ -203,7 +221,9 @@ class Cohort:
                 origin += day_number(first_day)
         elif self.dated and follow_up:
             origin, unit = follow_up.origin, YEAR
-        time = (self.time - np.append(origin, np.nanmin(origin, initial=np.inf))[self.person]) / unit
+        time = self.time - origin[0] if self.dated else self.time
+        if unit == YEAR:
+            time = (self.time - np.append(origin, np.nanmin(origin, initial=np.inf))[self.person]) / unit
         columns = {"id": self.ids, "time": time, **of_records}
         tables = {
             self.table: self.records.rows(columns, keep, compact=["id", "kind", "code", *coded(of_records)])

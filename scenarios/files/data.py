@@ -2,7 +2,7 @@
 
 import datetime
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -65,14 +65,19 @@ class Data(Reading):
         return {name: needed for name, needed in wanted.items() if name not in made}
 
     def _open(
-        self, files: Sequence[DataFile], names: Sequence[str], everything: bool = False
+        self,
+        files: Sequence[DataFile],
+        names: Sequence[str],
+        further: Collection[str],
+        everything: bool = False,
     ) -> list[OpenFile]:
         resolved = [file.replace(file=str(Path(file.file).resolve())) for file in files]
         for file, same in zip(files, resolved, strict=True):
             if resolved.count(same) > 1:
                 raise InputError(f"{file.file} is named twice, which would double its rows. Name it once.")
         # What is mapped for other files is looked for too, to tell a misspelt name from one elsewhere.
-        return [file.open([*names, *_others(self.columns, names)], self, everything) for file in files]
+        further = [*further, *_others(self.columns, [*names, *further])]
+        return [file.open(names, further, self, everything) for file in files]
 
     def read(self, table: str, required: Sequence[str] = (), optional: Sequence[str] = ()) -> dict[str, Rows]:
         """`table` (stays, events or measurements) and any `people`, with these further columns."""
@@ -86,17 +91,16 @@ class Data(Reading):
             raise InputError(f"'data.{table}' is missing. Add it, with a `file`.")
         wanted, window = self._wanted(table, required, optional), Window(self.start, self.end)
         if table == "stays":
-            stays = self._open(files, [*STAY_COLUMNS, *wanted])
+            stays = self._open(files, STAY_COLUMNS, wanted)
             check_shared(self, stays)
             return {table: stays_of(Stack(stays), dict.fromkeys(wanted, "any"), window, required)}
-        # Where nothing names the marker, it is one of the measurements' other columns.
-        unnamed = table == "measurements" and not required
-        records = self._open(files, [*RECORD_COLUMNS, *wanted], everything=unnamed)
+        records = self._open(files, RECORD_COLUMNS, wanted, everything=table == "measurements")
         # A long file of measurements usually carries each person's fate in every row.
         about = self.people or (files if table == "measurements" else ())
-        people = self._open(about, [*PERSON_COLUMNS, *wanted, *(RECORD_COLUMNS if about is files else ())])
+        people = self._open(about, PERSON_COLUMNS, [*wanted, *(RECORD_COLUMNS if about is files else ())])
         check_shared(self, [*records, *people])
-        if unnamed:
+        # Where nothing names the marker, it is one of the measurements' other columns.
+        if table == "measurements" and not any(name in records[0] for name in wanted):
             taken = [*RECORD_COLUMNS, *PERSON_COLUMNS, *people[0].sources.values()]
             others = _others(records[0].sources, taken)
             wanted |= {name: False for name in others if records[0].cells(name).holds_numbers()}
@@ -105,5 +109,5 @@ class Data(Reading):
         return Cohort(table, Stack(records), register, window).tables(wanted, kinds)
 
 
-def _others(names: Sequence[str] | Mapping[str, Any], known: Sequence[str]) -> list[str]:
+def _others(names: Iterable[str], known: Sequence[str]) -> list[str]:
     return [name for name in names if key(name) not in map(key, known)]

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scenarios.files.cells import Cells, distinct
+from scenarios.files.raw import byte_at, holds
 from sim.models.spec import Array
 
 Order = Literal["day_first", "month_first"]
@@ -28,9 +29,7 @@ _NOTHING = ("0", "0.0", "00000000", "99999999", "None")
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:size]: i + 1 for i, name in enumerate(_NAMES.split()) for size in (3, 4, 9)}
 _SHAPES = [
-    re.compile(
-        rf"(?:[a-z]{{3,6}}day,? |(?:mon|tue|wed|thu|fri|sat|sun),? )?{shape}(?:(?:t|,? +)(?P<hour>\d\d?))?"
-    )
+    re.compile(rf"(?:[a-z]{{3,6}}day,? |(?:mon|tue|wed|thu|fri|sat|sun),? )?{shape}")
     for shape in (
         r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
         r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)(?:\.0)?",
@@ -39,6 +38,7 @@ _SHAPES = [
         r"(?P<name>[a-z]+)\.?[- ](?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ](?P<year>\d{4})",
     )
 ]
+_BEFORE_THE_MINUTE = r"(?is)^(?P<date>.*?)(?:(?:t|,? +)(?P<hour>\d\d?))?$"
 _AFTER_THE_HOUR = (
     r"(?i)^(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:\.\d+)?))?(?P<more>:[0-6]\d(?:\.\d+)?)?\s*"
     r"(?P<half>[ap]m)?\s*(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?$"
@@ -51,7 +51,6 @@ class _Spelling(NamedTuple):
     year: int
     month: int
     day: int
-    hour: float
     either_way: bool
     short_year: bool
 
@@ -60,24 +59,28 @@ def _spelling(text: str | None) -> _Spelling | None:
     if text is None:
         return None
     if text in _NOTHING:
-        return _Spelling(0, 0, 0, np.nan, False, False)
+        return _Spelling(0, 0, 0, False, False)
     for shape in _SHAPES:
         if found := shape.fullmatch(text.lower()):
             part = found.groupdict()
             month = _MONTHS.get(part["name"]) if "name" in part else int(part.get("month") or part["second"])
             year, short = int(part["year"]), len(part["year"]) == 2
             year += short * (2000 if year < 69 else 1900)
-            day, hour = int(part.get("day") or part["first"]), float(part["hour"] or "nan")
-            return None if month is None else _Spelling(year, month, day, hour, "first" in part, short)
+            day = int(part.get("day") or part["first"])
+            return None if month is None else _Spelling(year, month, day, "first" in part, short)
     return None
 
 
 def _sample(values: pa.ChunkedArray) -> list[str]:
-    """The first distinct cells that hold anything, up to any colon."""
+    """The first distinct cells that hold anything, without any time of day."""
     found: list[str] = []
     for start in range(0, len(values), 20 * SAMPLE):
         texts = pc.unique(values.slice(start, 20 * SAMPLE)).drop_null()[:SAMPLE].cast(pa.string()).to_pylist()
-        found += [head for text in texts if re.search("[1-8]", head := text.partition(":")[0].strip(" \"'="))]
+        found += [
+            head
+            for text in texts
+            if re.search("[1-8]", head := re.sub(r"([tT ]\d\d?)?:.*", "", text).strip(" \"'=,"))
+        ]
         if len(found) >= 20:
             break
     return found
@@ -141,9 +144,48 @@ class Times:
     """How far `clock` is ahead of UTC."""
     placeholders: int = 0
 
+    def at(self, clock: Array, offset: Array | float) -> "Times":
+        """The same dates with these times of day, unless some have none."""
+        known = ~np.isnan(self.days)
+        # A database writes a plain date as midnight.
+        timed = (
+            not (np.isnan(clock) & known).any() and np.count_nonzero(clock > 0) > np.count_nonzero(known) / 2
+        )
+        return replace(self, clock=clock, offset=offset) if timed else self
+
     def instants(self) -> Array:
         """Days, with their times of day in UTC."""
         return self.days if self.clock is None else np.asarray(self.days + self.clock - self.offset)
+
+
+def _iso_timestamps(cells: Cells) -> Times | None:
+    """ISO timestamps as Arrow reads them, if all are local or all UTC and none could be a placeholder."""
+    days, clock, filled = np.empty(len(cells.lines)), np.empty(len(cells.lines)), 0
+    for chunk in cells.values.chunks:
+        rows, filled = slice(filled, filled + len(chunk)), filled + len(chunk)
+        given = byte_at(chunk, 0) > 0
+        utc = (byte_at(chunk, -1)[given] == ord("Z")).all()
+        if cells.missing or (byte_at(chunk, 10)[given] == 0).any():
+            return None
+        try:
+            moments = (chunk if given.all() else pc.if_else(given, chunk, None)).cast(
+                pa.timestamp("us", "UTC" if utc else None)
+            )
+        except pa.ArrowInvalid:
+            return None
+        exact = np.asarray(moments.cast(pa.int64())) / 86400e6
+        np.subtract(exact, np.floor(exact, out=days[rows]), out=clock[rows])
+    ordinary = np.fmin.reduce(days) > day_number(datetime.date(1900, 1, 1)) and np.fmax.reduce(
+        days
+    ) < day_number(datetime.date(2099, 1, 1))
+    return Times(days, True).at(clock, 0) if ordinary else None
+
+
+def _numbers(found: pa.StructArray, name: str, absent: str | None) -> Array:
+    digits = pc.struct_field(found, name)
+    return np.asarray(
+        pc.if_else(pc.equal(digits, ""), pa.scalar(absent, pa.string()), digits).cast(pa.float64())
+    )
 
 
 def _clock(cells: Cells, hours: Array, rests: pa.ChunkedArray) -> tuple[Array, Array]:
@@ -152,8 +194,7 @@ def _clock(cells: Cells, hours: Array, rests: pa.ChunkedArray) -> tuple[Array, A
     found = pc.extract_regex(pc.utf8_rtrim(texts, ' "'), _AFTER_THE_HOUR)
 
     def part(name: str) -> Array:
-        digits = pc.struct_field(found, name)
-        return np.asarray(pc.if_else(pc.equal(digits, ""), "0", digits).cast(pa.float64()))
+        return _numbers(found, name, "0")
 
     def says(name: str, text: str) -> Array:
         return np.asarray(pc.equal(pc.utf8_lower(pc.struct_field(found, name)), text).fill_null(False))
@@ -172,12 +213,20 @@ def read_dates(
     cells: Cells, order: Order | None, beside: Iterable[pa.ChunkedArray], *, of_birth: bool = False
 ) -> Times:
     """A column of dates. Where it does not show the order of day and month, those `beside` it may."""
-    heads, rests = cells.values.cast(pa.string()), None
-    if pc.any(pc.match_substring(heads, ":")).as_py():
+    heads, rests, hours = cells.values.cast(pa.string()), None, np.empty(0)
+    if any(holds(chunk, ":") for chunk in heads.chunks):
+        if times := _iso_timestamps(cells):
+            return times
+        # Few distinct texts come before the first colon, and few after it.
         parts = pc.split_pattern(heads, ":", max_splits=1)
         heads = pc.list_element(parts, 0)
         rests = pc.list_element(pc.list_slice(parts, 1, 2, return_fixed_size_list=True), 0)
     rows, texts = distinct(heads)
+    if rests is not None:
+        found = pc.extract_regex(pc.utf8_trim(texts, ' "='), _BEFORE_THE_MINUTE)
+        hours = _numbers(found, "hour", None)[rows]
+        dates, texts = distinct(pa.chunked_array([pc.struct_field(found, "date")]))
+        rows = dates[rows]
     texts = cells.clean(texts).to_pylist()
     spellings = [_spelling(text) for text in texts]
 
@@ -214,11 +263,5 @@ def read_dates(
         "is not a date ({}). Write it as 2008-03-15, or name it with --missing if it means an empty cell.",
     )
     stand_ins = np.isnan(days) & np.array([s is not None and s.year > 0 for s in spellings])
-    times = Times(days[rows], True, placeholders=int(stand_ins[rows].sum()))
-    if rests is None:
-        return times
-    clock, offset = _clock(cells, np.array([s.hour if s else np.nan for s in spellings])[rows], rests)
-    known = clock[~np.isnan(times.days)]
-    # A database writes a plain date as midnight.
-    timed = not np.isnan(known).any() and np.count_nonzero(known) > len(known) / 2
-    return replace(times, clock=clock, offset=offset) if timed else times
+    times = Times(days[rows], True, placeholders=int(stand_ins[rows].sum()) if stand_ins.any() else 0)
+    return times if rests is None else times.at(*_clock(cells, hours, rests))

@@ -10,7 +10,7 @@ from typing import ClassVar
 import pandas as pd
 
 from scenarios.files.data import Data
-from scenarios.files.stack import Rows, explained
+from scenarios.files.stack import FILTERED, Rows, explained
 from scenarios.outcome import Grid, Outcome, Section
 from scenarios.runner import Runner
 from scenarios.scenario import Scenario
@@ -88,8 +88,8 @@ class FitScenario(Scenario):
         stacks = {id(rows.stack): rows.stack for rows in read.values()}.values()
         left_out = sum((stack.left_out for stack in stacks), Counter[str]())
         warnings = list(dict.fromkeys(warning for stack in stacks for warning in stack.warnings))
-        if left_out:
-            warnings.append(f"Left out: {'; '.join(f'{n:,} {reason}' for reason, n in left_out.items())}.")
+        if unasked := [f"{reason} ({count:,})" for reason, count in left_out.items() if reason != FILTERED]:
+            warnings.append(f"Left out: {'; '.join(unasked)}.")
         with explained(read):
             outcome = self.analyse({name: rows.frame for name, rows in read.items()}, runner)
         fit = outcome.fit

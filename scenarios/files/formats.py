@@ -44,6 +44,7 @@ def _read_workbook(path: Path, sheet: str | None, score: Score, wanted: Wanted) 
         rows = sheets[name].to_python(skip_empty_area=False, nrows=most, preserve_errors=True)
         return [[_as_text(cell) for cell in row] for row in rows]
 
+    merges = path.suffix.lower() not in (".ods", ".xlsb")
     try:
         with calamine.CalamineWorkbook.from_path(path) as book:
             tabs = [tab for tab in book.sheets_metadata if tab.typ == calamine.SheetTypeEnum.WorkSheet]
@@ -51,7 +52,7 @@ def _read_workbook(path: Path, sheet: str | None, score: Score, wanted: Wanted) 
                 names = [tab.name for tab in tabs if tab.visible == calamine.SheetVisibleEnum.Visible]
             elif not (names := [tab.name for tab in tabs if tab.name.casefold() == sheet.casefold()]):
                 raise InputError(f"{path}: there is no sheet '{sheet}'. {suggest(sheet, book.sheet_names)}")
-            sheets = {name: book.get_sheet_by_name(name) for name in names}
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=merges) for name in names}
     except calamine.CalamineError as error:
         raise InputError(f"{path}: cannot be read as a workbook ({error}). Save it again as xlsx.") from None
     headers = {name: find_header(rows_of(name, TITLE_ROWS), score) for name in names}
@@ -65,15 +66,15 @@ def _read_workbook(path: Path, sheet: str | None, score: Score, wanted: Wanted) 
         )
     rows = rows_of(name)
     # A cell that is merged down several rows belongs to each of them.
-    merged = [] if path.suffix.lower() in (".ods", ".xlsb") else sheets[name].merged_cell_ranges
-    for (first, column), (last, _) in merged:
+    for (first, column), (last, _) in sheets[name].merged_cell_ranges if merges else ():
         if top < first < len(rows) and column < len(rows[first]):
             for row in rows[first + 1 : last + 1]:
                 row[column] = rows[first][column]
     body = Body(str(path), rows[top], wanted(rows[top]))
     if below := rows[top + 1 :]:
         body.add([pa.array(column, pa.string()) for column in zip(*below, strict=True)])
-    return body.sheet(np.arange(len(below)) + top + 2, {}, ".")
+    # Text cells may have been typed with either decimal mark.
+    return body.sheet(np.arange(len(below)) + top + 2, {}, None)
 
 
 def _read_parquet(path: Path, wanted: Wanted) -> Sheet:
@@ -83,7 +84,13 @@ def _read_parquet(path: Path, wanted: Wanted) -> Sheet:
         if pa.types.is_duration(column.type):
             return pa.chunked_array([column.to_numpy() / np.timedelta64(1, "D")])
         number = pa.types.is_floating(column.type) or (pa.types.is_decimal(column.type) and column.type.scale)
-        return column.cast(pa.float64() if number else pa.string())
+        if not number:
+            return column.cast(pa.string())
+        values = column.cast(pa.float64()).to_numpy()
+        # Ids with a gap among them are often saved as floats.
+        whole = (np.isnan(values) | (np.abs(values) < 1e15) & (values == np.trunc(values))).all()
+        floats = pa.array(values, from_pandas=True)
+        return pa.chunked_array([floats.cast(pa.int64()).cast(pa.string()) if whole else floats])
 
     with pyarrow.parquet.ParquetFile(path) as file:
         header, rows = file.schema_arrow.names, file.metadata.num_rows

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,18 +11,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from estimators.tables import MAX_ROWS
+from scenarios.files.raw import byte_at
 from sim.models.errors import InputError, listing
 from sim.models.spec import Array
 
-SPACE = " \t\r\n\xa0\u2007\u202f\u200b\ufeff\x1a"
+SPACE = " \t\r\n\0\xa0\u2007\u202f\u200b\ufeff\x1a"
 TITLE_ROWS = 100
 NOTE_ROWS = 30
 
-_TOTAL = (
-    r"(?:grand |sub[- ]?)?(?:totals?|totale|totaal|sum|summe|gesamt\w*|average|mean|median|count)"
-    r"(?:\s*[:(].*| for .*)?"
+_TOTAL_WORDS = (
+    "total totals totale totaal sum summe gesamt gesamtsumme gesamtergebnis average mean median count"
 )
-_RULE = r"[-=_+]{3}[-=_+ ]*"
+_TOTAL = rf"(?:grand |sub[- ]?)?(?:{_TOTAL_WORDS.replace(' ', '|')})(?:\s*[:(].*| for .*)?"
+_RULE = r"[-=_+][-=_+ ]*"
 _COMMENT = r"#[ a-z].*"
 
 Score = Callable[[Sequence[str]], int]
@@ -65,10 +66,10 @@ def find_header(rows: Sequence[Sequence[str]], score: Score) -> tuple[tuple[int,
     return max(merits), merits.index(max(merits))
 
 
-def _leads(columns: Sequence[pa.Array]) -> pa.Array:
+def _leads(columns: Iterator[pa.Array]) -> pa.Array:
     """Each row's first cell that holds anything."""
-    leads = pc.utf8_trim(columns[0], SPACE)
-    for column in columns[1:]:
+    leads = pc.utf8_trim(next(columns), SPACE)
+    for column in columns:
         empty = pc.equal(leads, "")
         if not empty.true_count:
             break
@@ -83,8 +84,14 @@ class Body:
         self.file, self.header = file, header
         self.chunks: dict[int, list[pa.Array]] = {position: [] for position in wanted}
         self.names = _filled(header)
+        # By their first two bytes, the cells that cannot begin anything but a row of data.
+        self.ordinary = np.zeros((256, 256), bool)
+        self.ordinary[[byte for byte in range(128) if chr(byte).isalnum()]] = True
+        for word in (*_TOTAL_WORDS.split(), "grand", self.names[0]):
+            for spelt in (word, word.title(), word.upper()):
+                self.ordinary[tuple((spelt.encode() + b"\0")[:2])] = False
         self.count = 0
-        self.blank = [np.zeros(0, bool)]
+        self.blank = [np.zeros(0, int)]
         self.odd: dict[int, list[str]] = {}
         self.last: dict[int, list[str]] = {}
 
@@ -95,18 +102,23 @@ class Body:
             cells = zip(*(column.take(positions).to_pylist() for column in columns), strict=True)
             return dict(zip((positions + self.count).tolist(), map(list, cells), strict=True))
 
-        leads = _leads(columns)
+        first, size = columns[0], len(columns[0])
+        ordinary = self.ordinary.take(byte_at(first, 0).astype(np.uint16) << 8 | byte_at(first, 1))
+        suspects = np.flatnonzero(~ordinary | (byte_at(first, -5) == ord("T")))
+        leads = _leads(column.take(suspects) for column in columns)
         odd = pc.or_(
             pc.match_substring_regex(leads, f"(?i)^(?:{_TOTAL}|{_RULE}|{_COMMENT})$"),
             pc.or_(pc.ends_with(leads, " Total"), pc.equal(leads, self.names[0])),
         )
-        self.blank.append(np.asarray(pc.equal(leads, "")))
-        self.odd |= rows(np.flatnonzero(odd))
-        last = self.last | rows(np.flatnonzero(~self.blank[-1])[-NOTE_ROWS:])
+        blank = suspects[np.asarray(pc.equal(leads, ""))]
+        self.blank.append(blank + self.count)
+        self.odd |= rows(suspects[np.asarray(odd)])
+        foot = np.arange(max(0, size - len(blank) - NOTE_ROWS), size)
+        last = self.last | rows(np.setdiff1d(foot, blank)[-NOTE_ROWS:])
         self.last = dict(list(last.items())[-NOTE_ROWS:])
         for position, chunks in self.chunks.items():
             chunks.append(columns[position])
-        self.count += len(leads)
+        self.count += size
         if self.count > MAX_ROWS:
             raise InputError(f"{self.file}: the limit is {MAX_ROWS:,} rows. Use a sample of the people.")
 
@@ -131,22 +143,30 @@ class Body:
                 at_foot = False
         return reasons
 
+    def refuse_ragged(self, rows: Mapping[int, list[str]]) -> None:
+        """A cell too few or too many may have moved the others into the wrong columns."""
+        if rows:
+            raise InputError(
+                f"{place(self.file, np.array(sorted(rows)))}: the header has {len(self.header)} cells, and "
+                f"this has {len(rows[min(rows)])}. Give every row a cell for each column, and put quotes "
+                "round a cell that holds the separator."
+            )
+
     def sheet(self, lines: Array, ragged: Mapping[int, list[str]], decimal: str | None) -> Sheet:
         """`lines` numbers the rows that were added. `ragged` are other lines, which must not be data."""
         ragged = {line: row for line, row in ragged.items() if _filled(row)}
         reasons = self._not_data({int(lines[i]): row for i, row in (self.odd | self.last).items()} | ragged)
-        if broken := sorted(ragged.keys() - reasons.keys()):
-            raise InputError(
-                f"{place(self.file, np.array(broken))}: the header has {len(self.header)} cells, and this "
-                f"has {len(ragged[broken[0]])}. Give every row a cell for each column, and put quotes round "
-                "a cell that holds the separator."
-            )
-        keep = ~np.concatenate(self.blank)
+        self.refuse_ragged({line: row for line, row in ragged.items() if line not in reasons})
+        keep = np.ones(self.count, bool)
+        keep[np.concatenate(self.blank)] = False
         keep[[i for i in self.odd | self.last if lines[i] in reasons]] = False
         columns = {position: pa.chunked_array(part, pa.string()) for position, part in self.chunks.items()}
         if not keep.all():
-            columns = {position: column.filter(keep) for position, column in columns.items()}
-        return Sheet(self.header, columns, lines[keep], decimal, Counter(filter(None, reasons.values())))
+            columns, lines = (
+                {position: column.filter(keep) for position, column in columns.items()},
+                lines[keep],
+            )
+        return Sheet(self.header, columns, lines, decimal, Counter(filter(None, reasons.values())))
 
 
 def _is_prose(text: str) -> bool:

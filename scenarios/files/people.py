@@ -36,14 +36,16 @@ def _fate(file: OpenFile) -> tuple[Array, Times]:
         if name in file:
             cells = file.cells(name)
             flags = None if holds_dates(cells) else cells.flags()
-            if flags is not None and (name == "died" or np.nansum(flags)):
-                died = flags
-            elif name == "death" or holds_dates(cells):
+            if flags is None and (name == "death" or holds_dates(cells)):
                 death = file.times(name)
-            else:
-                cells.refuse(
-                    cells.not_flags(), "is {}. Use 1 for a death and 0 otherwise, or the date of death."
-                )
+            elif flags is None:
+                problem = "is {}. Use 1 for a death and 0 otherwise, or the date of death."
+                cells.refuse(cells.not_flags(), problem)
+            elif name == "died" or np.nansum(flags):
+                # Where survivors are marked as such, an empty cell is not one of them.
+                unknown = np.isnan(flags) & np.isnan(death.days) & (flags == 0).any()
+                cells.refuse(unknown, "is empty. Use 1 for a death and 0 otherwise.")
+                died = flags
     return died, death
 
 
@@ -63,6 +65,8 @@ class Register:
         self.index = stack.index[np.unique(self.person, return_index=True)[1]]
         entries, exits = zip(*map(_period, stack.files), strict=True)
         flags, deaths = zip(*map(_fate, stack.files), strict=True)
+        if "died" not in stack and "death" not in stack:
+            stack.hint("died", "death|died|dead|status", "nobody counts as having died")
         self.flags = np.concatenate(flags)
         self.times = {
             "'entry'": stack.join(entries, "entry"),
@@ -78,7 +82,7 @@ class Register:
     def _refuse(self, people: Array, problem: str, among: Any = True) -> None:
         if people.any():
             first = int(np.argmax(people))
-            others = f" So it is with {people.sum() - 1:,} more people." * (people.sum() > 1)
+            others = f" The same goes for {people.sum() - 1:,} more." * int(people.sum() > 1)
             self.stack.refuse((self.person == first) & among, f"id {self.ids[first]} {problem}{others}")
 
     def agreed(self, values: Array, problem: str) -> Array:

@@ -2,7 +2,7 @@
 
 import codecs
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -31,6 +31,7 @@ ALIASES = {
 }
 # No time in days or years is this large, so these are dates in a form that we do not read.
 _TOO_LATE = 100_000
+_COMPACT_DATE = 18_000_000
 
 
 def listed(value: Any) -> Any:
@@ -87,25 +88,36 @@ def _mapped(columns: Mapping[str, tuple[str, ...]], name: str) -> tuple[str, ...
 
 
 class OpenFile:
-    """The cells of `names` in a file. What its `own` settings name must be there; what is `shared` may be."""
+    """The cells of a table's standard `names` and `further` columns, in one file.
+
+    What the file's `own` settings name must be there; what is `shared` between files may be.
+    """
 
     def __init__(
-        self, file: str, own: Reading, shared: Reading, names: Iterable[str], everything: bool
+        self,
+        file: str,
+        own: Reading,
+        shared: Reading,
+        names: Sequence[str],
+        further: Sequence[str],
+        everything: bool,
     ) -> None:
         self.file, self.own, self.shared = file, own, shared
         self.choices = {
             name: _mapped(own.columns, name)
             or (*_mapped(shared.columns, name), name, *ALIASES.get(key(name), ()))
-            for name in names
+            for name in (*names, *further)
         }
         sources = [source for choices in self.choices.values() for source in choices]
         sources += [where for where in (own.where, shared.where) if where]
         sought = {key(column) for source in sources for column in (source, *_needs(source))}
+        # These tell the events' sheet from the people's, however many covariates either has.
+        telling = {key(source) for name in names for source in self.choices[name]}
         self.sheet = read_sheet(
             Path(file),
             own.encoding or shared.encoding or "utf-8",
             own.sheet or shared.sheet,
-            lambda row: len(sought.intersection(map(key, row))),
+            lambda row: sum(100 if name in telling else 1 for name in sought.intersection(map(key, row))),
             lambda header: [
                 i for i, name in enumerate(header) if key(name) in sought or (everything and key(name))
             ],
@@ -127,7 +139,7 @@ class OpenFile:
         self.keep = np.ones(len(self.sheet.lines), bool)
         for where in self.filters:
             self.keep &= np.nan_to_num(evaluate(where, self._column, self._days)[0]) != 0
-        self.lines = self.sheet.lines[self.keep]
+        self.lines = self.sheet.lines[self.keep] if self.filters else self.sheet.lines
 
     def __contains__(self, name: str) -> bool:
         return name in self.sources
@@ -194,10 +206,11 @@ class OpenFile:
             odd = (numbers % 1 > 0) | (numbers < 1802) | (numbers > 2199)
             cells.refuse(odd, "is not a date or a year ({}). Write it as 1938-03-15, or 1938.")
             return Times(first_of_year(numbers) + 182, True)
-        late = numbers > _TOO_LATE
-        if late.sum() > np.isfinite(numbers).sum() / 2:
-            cells.refuse(late, "is neither a number of days nor a date ({}). Write dates as 2008-03-15.")
-        cells.refuse(numbers > 180 * _TOO_LATE, "mixes numbers with dates ({}). Use one or the other.")
+        if np.fmax.reduce(numbers, initial=0) > _TOO_LATE:
+            late = numbers > _TOO_LATE
+            if late.sum() > np.isfinite(numbers).sum() / 2:
+                cells.refuse(late, "is neither a number of days nor a date ({}). Write dates as 2008-03-15.")
+            cells.refuse(numbers > _COMPACT_DATE, "mixes numbers with dates ({}). Use one or the other.")
         return Times(numbers)
 
 

@@ -1,6 +1,6 @@
 """A file that a scenario names."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from scenarios.files.layout import key
 from scenarios.files.reading import OpenFile, Reading
@@ -13,15 +13,21 @@ class DataFile(Reading):
 
     file: str
 
-    def open(self, names: Iterable[str], shared: Reading | None = None, everything: bool = False) -> OpenFile:
-        """The cells of the columns that we call `names`; with `everything`, of the others too."""
-        known = list(names)
+    def open(
+        self,
+        names: Sequence[str],
+        further: Sequence[str] = (),
+        shared: Reading | None = None,
+        everything: bool = False,
+    ) -> OpenFile:
+        """The cells of the columns that we call by these names; with `everything`, of the others too."""
+        known = [*names, *further]
         for name in self.columns:
             if key(name) not in map(key, known):
                 raise InputError(
                     f"{self.file}: `columns` maps '{name}', which is not read. {suggest(name, known)}"
                 )
-        return OpenFile(self.file, self, shared or Reading(), known, everything)
+        return OpenFile(self.file, self, shared or Reading(), names, further, everything)
 
     def read(
         self,
@@ -31,7 +37,9 @@ class DataFile(Reading):
     ) -> Rows:
         """These columns, by type; with `others`, every further column as that type."""
         types = {**required, **(optional or {})}
-        file = self.open([*types, *(self.columns if others else ())], everything=others is not None)
+        file = self.open(
+            list(required), [*types, *(self.columns if others else ())], everything=others is not None
+        )
         for name in required:
             file.need(name)
         stack = Stack([file])

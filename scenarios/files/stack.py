@@ -1,5 +1,7 @@
 """The files that make one table, and the table that they make."""
 
+import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,10 +10,11 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api.types import union_categoricals
 
 from estimators.tables import Table, TableError
-from scenarios.files.cells import is_coded, merge_spellings
+from scenarios.files.cells import is_coded, merge_spellings, recoded
 from scenarios.files.dates import Times
 from scenarios.files.layout import place
 from scenarios.files.reading import OpenFile
@@ -23,6 +26,7 @@ ColumnType = Literal["number", "label", "text", "id", "time", "any"]
 
 # A row's label is its line, plus this for each file before its own.
 _NEXT_FILE = 10**10
+FILTERED = "rows that do not meet the filter"
 
 
 def stack_labels(parts: Sequence[Any], merge: bool) -> pd.Categorical:
@@ -33,14 +37,19 @@ def stack_labels(parts: Sequence[Any], merge: bool) -> pd.Categorical:
         return pd.Categorical.from_codes(codes, pd.Index(names).astype(str), validate=False)
 
     if len(parts) == 1:
-        return as_labels(parts[0])
+        return parts[0]
     whole = union_categoricals([as_labels(part) for part in parts])
     return merge_spellings(whole) if merge else whole
 
 
 def plain_text(values: pd.Categorical) -> Any:
     """Labels as ordinary text."""
-    return values.categories.array.take(values.codes, allow_fill=True)
+    return (
+        pa.array(values.categories, pa.large_string())
+        .take(pa.array(values.codes, mask=values.codes < 0))
+        .to_pandas()
+        .array
+    )
 
 
 @dataclass
@@ -52,10 +61,11 @@ class Stack:
     warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.index = np.concatenate([file.lines + i * _NEXT_FILE for i, file in enumerate(self.files)])
+        later = [file.lines + i * _NEXT_FILE for i, file in enumerate(self.files) if i]
+        self.index = np.concatenate([self.files[0].lines, *later]) if later else self.files[0].lines
         for file in self.files:
             self.left_out.update(file.sheet.left_out)
-            self.leave_out(~file.keep, "rows that do not meet the filter")
+            self.leave_out(~file.keep, FILTERED)
         if not len(self.index):
             filters = [where for file in self.files if len(file.keep) for where in file.filters]
             problem = f"no row meets {filters[0]}. Check it" if filters else "there are no rows. Add them"
@@ -93,6 +103,16 @@ class Stack:
             if f"'{ours}'" in error.problem and ours.casefold() != theirs.casefold()
         }
         return InputError(f"{self.place(error.rows)}: {error.problem}{''.join(sorted(renamed))}")
+
+    def hint(self, name: str, pattern: str, consequence: str) -> None:
+        """Warn if a column that is absent seems to be there under another name."""
+        for column in (column for file in self.files for column in file.header):
+            if re.search(pattern, column, re.I):
+                self.warnings.append(
+                    f"There is no column '{name}', so {consequence}. If '{column}' is it, add "
+                    f"--column {shlex.quote(f'{name}={column}')}."
+                )
+                return
 
     def leave_out(self, rows: Array, reason: str) -> Array:
         """Count `rows`, and return the others."""
@@ -153,7 +173,9 @@ class Stack:
         compact: Sequence[str] = (),
     ) -> "Rows":
         """The table of these columns. Labels become text, but for `compact` columns and codes such as 06."""
-        frame = pd.DataFrame(dict(columns), self.index if index is None else index, copy=False)
+        frame = pd.DataFrame(
+            dict(columns), pd.Index(self.index if index is None else index, copy=False), copy=False
+        )
         if keep is not None and not keep.all():
             frame = frame[keep].copy(deep=False)
         if not len(frame):
@@ -161,10 +183,13 @@ class Stack:
             raise InputError(f"{self.place(())}: no row is left ({reasons}). Check the dates and the filter.")
         for name in frame:
             if isinstance(values := frame[name].array, pd.Categorical):
-                used = np.bincount(values.codes + 1, minlength=len(values.categories) + 1)[1:] > 0
-                codes = values.codes if used.all() else np.append(np.cumsum(used) - 1, -1)[values.codes]
-                values = pd.Categorical.from_codes(codes, values.categories[used], validate=False)
-                frame[name] = values if name in compact else plain_text(values)
+                if name not in compact:
+                    frame[name] = plain_text(values)
+                elif len(frame) < len(self.index):
+                    used = np.bincount(values.codes + 1, minlength=len(values.categories) + 1)[1:] > 0
+                    frame[name] = recoded(
+                        values.codes, np.append(np.cumsum(used) - 1, -1), values.categories[used]
+                    )
         return Rows(frame, self)
 
 

@@ -66,15 +66,13 @@ def stays_of(
     stack: Stack, types: Mapping[str, ColumnType], window: Window, required: Collection[str] = ()
 ) -> Rows:
     """The stays in these files, with the further columns of `types` that they have."""
-    first = stack.files[0]
-    mapped = any(
-        choices[0] != name for name, choices in first.choices.items() if name in ("admission", "discharge")
-    )
-    from_dates = "admission" in stack and (
-        "los" not in stack or (mapped and "discharge" in stack) or window != Window()
-    )
+    mapped = {name for name, choices in stack.files[0].choices.items() if choices[0] != name}
+    preferred = window != Window() or ("los" not in mapped and "discharge" in mapped)
+    from_dates = "admission" in stack and ("los" not in stack or preferred)
     if "destination" in stack:
         stack.need("destination")
+    else:
+        stack.hint("destination", "destin|dispos|outcome|status|censor", "there is one way to leave")
     if from_dates:
         columns, keep = _between_dates(stack, window)
     else:
@@ -104,4 +102,4 @@ def read_stays(
 ) -> Rows:
     """`los`, any `destination`, and those of the `optional` columns that the file has."""
     optional = optional or {}
-    return stays_of(Stack([file.open([*STAY_COLUMNS, *optional])]), optional, window or Window())
+    return stays_of(Stack([file.open(STAY_COLUMNS, list(optional))]), optional, window or Window())
