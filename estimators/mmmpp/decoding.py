@@ -79,14 +79,23 @@ def records_under(
                 np.isin(marks[parent].y, pd.Index(marks[parent].levels).get_indexer(present)), y, np.nan
             )
         marks[name] = Values(mark.family, y, levels)
-    conventions = {"recorded": model.recorded, "ties": model.ties, "quiet_time": quiet_time}
-    return read_records(table, people, changes, marks, model.columns(), **conventions)  # type: ignore[arg-type]
+    return read_records(
+        table,
+        people,
+        changes,
+        marks,
+        model.columns(),
+        recorded=model.recorded,
+        ties=model.ties,
+        quiet_time=quiet_time,
+        deaths=bool(model.death),
+    )
 
 
 def _passes(model: CohortModel, records: Records) -> Iterator[_Pass]:
     if not len(records.people):
         return
-    timeline = Timeline.of(records, model.columns(), model.steps, bool(model.death))
+    timeline = Timeline.of(records, model.columns(), model.steps)
     pattern, patterns = timeline.patterns(columns_of(model.rate_terms()))
     model.check_covariates(model.terms(), timeline.spells.frame)
     marks = {name: Marked.of(timeline, name, columns_of(mark.terms())) for name, mark in model.marks.items()}

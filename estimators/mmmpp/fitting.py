@@ -87,10 +87,11 @@ def fit_with(
         recorded=options.recorded,
         ties=options.ties,
         quiet_time=options.quiet_time,
+        deaths=options.death is not False,
     )
     if not len(records.time):
         raise TableError("events", "there are no rows to fit. Give a row for each contact.")
-    timeline = Timeline.of(records, columns, options.steps, options.death is not False)
+    timeline = Timeline.of(records, columns, options.steps)
     pattern, patterns = timeline.patterns(
         columns_in(*(each for name in GROUPS for each in options.covariates(name)))
     )
@@ -122,8 +123,6 @@ def _fit(parameters: Parameters, timeline: Timeline, pattern: Array) -> Fit[Coho
         )
     if parameters.collapsed(optimum.x):
         notes.append("A state narrowed onto one value of a mark. Use fewer states, or a family for counts.")
-    if options.death is False and records.died.any():
-        notes.append("A death is treated as the end of follow-up, whatever the state.")
     covariates = timeline.spells.frame.iloc[timeline.spell[timeline.first[:-1]]]
     levels = parameters.levels()
     return Fit.at(

@@ -1,6 +1,6 @@
 """The structure to fit, as `fit_mmmpp` and a scenario's `[fit]` table spell it."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -14,7 +14,6 @@ from sim.models.terms import Term, columns_of
 MAX_FITTED_STATES = 10
 Covariates = str | tuple[Term, ...]
 """A formula, or its terms one by one."""
-Count = Annotated[int, Field(ge=1, le=MAX_FITTED_STATES)]
 GROUPS = ("transitions", "death", "rates")
 
 
@@ -41,7 +40,7 @@ class MarkOptions(Spec):
 class MmmppOptions(Spec):
     """The keywords of `fit_mmmpp`, which documents them."""
 
-    states: Count | tuple[Count, ...] | tuple[str, ...] = 2
+    states: int | tuple[int, ...] | tuple[str, ...] = 2
     marks: dict[str, MarkOptions] = Field(default_factory=dict)
     transitions: Covariates = "1"
     rates: Covariates = "1"
@@ -66,12 +65,14 @@ class MmmppOptions(Spec):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        sizes = self.candidates()
-        if not sizes or len(names := sizes[0]) > MAX_FITTED_STATES:
+        given = (self.states,) if isinstance(self.states, int) else self.states
+        counts = [count for count in given if isinstance(count, int)] or [len(given)]
+        if not 1 <= min(counts) <= max(counts) <= MAX_FITTED_STATES:
             raise ValueError(f"states: give from 1 to {MAX_FITTED_STATES} states.")
+        names, *others_to_try = self.candidates()
         if len(set(names)) < len(names) or {ALL, "death"} & set(names):
             raise ValueError(f"states: give each state a name of its own, other than '{ALL}' and 'death'.")
-        if len(sizes) > 1 and (self.allowed is not None or isinstance(self.initial, tuple)):
+        if others_to_try and (self.allowed is not None or isinstance(self.initial, tuple)):
             raise ValueError("`allowed` and `initial` name states. Give one number of states with them.")
         named = [("initial", name, names) for name in self.initial if isinstance(self.initial, tuple)]
         named += [("shared", name, (*GROUPS, *self.marks)) for name in self.shared]
@@ -97,7 +98,7 @@ class MmmppOptions(Spec):
         given = (self.states,) if isinstance(self.states, int) else self.states
         if counts := sorted({count for count in given if isinstance(count, int)}):
             return [tuple(str(i + 1) for i in range(count)) for count in counts]
-        return [tuple(map(str, given))] if given else []
+        return [tuple(map(str, given))]
 
     def covariates(self, name: str) -> tuple[Covariates, Covariates]:
         """Of a group of rates, or of a mark: those whose effects differ by state, and the shared ones."""

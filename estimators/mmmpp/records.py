@@ -143,6 +143,7 @@ def read_records(
     recorded: Recorded | None,
     ties: Ties | None,
     quiet_time: bool,
+    deaths: bool,
 ) -> Records:
     """Check the tables against each other, sort and merge their lines, and settle each person's time at risk."""
     time = events.numbers("time")
@@ -183,7 +184,7 @@ def read_records(
             left_out[f"values of '{name}' that net to {sign} (their contacts count)"] = int(unusable.sum())
             marks[name] = replace(values, y=np.where(unusable, np.nan, values.y))
 
-    origin, died, seen = entry, persons.died, np.ones(len(persons), bool)
+    origin, died, seen = entry, persons.died & deaths, np.ones(len(persons), bool)
     if exit is None or not quiet_time:
         bounds = np.searchsorted(person, np.arange(len(persons) + 1))
         seen, padded = np.diff(bounds) > 0, np.append(time, 0)
@@ -194,13 +195,18 @@ def read_records(
             "Without follow-up dates, each person is followed from their first event to their last, as in "
             "equation (1) of the paper. That overstates low rates: give entry and exit if you have them."
         )
+    if persons.died.any() and not died.any():
+        notes.append("A death is treated as the mere end of follow-up.")
+    # Death itself prompts these. A state that fitted them would have no bound on its likelihood.
+    last = died[person] & (time == exit[person]) if died.any() and not dated else np.zeros(len(time), bool)
+    left_out["events at the very moment of death"] = int(last.sum())
     complete = complete_rows(persons.table, columns)
     left_out["people with a missing covariate"] = int(np.sum(seen & ~complete))
     later = None if changes is None else Table("changes", changes) or None
     records = Records(
         persons, origin, entry, exit, died, person, time, marks, recorded, ties, later, left_out, tuple(notes)
     )
-    return records.where(seen & complete)
+    return records.where(seen & complete, ~last)
 
 
 def _in_order(person: Array, time: Array) -> bool:

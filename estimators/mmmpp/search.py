@@ -73,13 +73,20 @@ def search(parameters: Parameters, timeline: Timeline, pattern: Array, starts: i
     people = np.lexsort((timeline.records.exit, counts, pattern[timeline.spell[timeline.first[:-1]]]))
     whole = Likelihood(parameters, timeline, pattern, people)
     size, bounds = SCREEN_ROWS * n, Bounds(parameters.low, parameters.high)
-    usual = 1 if n == 1 else (4 if whole.rows > 2 * size else 8) * (n - 1)
-    xs = list(_starts(parameters, starts or usual))
+    sampled = min(whole.rows // size, len(people)) > 1
+    usual = starts or max(1, (4 if sampled else 10) * (n - 1))
+    xs, spare = np.split(list(_starts(parameters, usual if starts or not sampled else 2 * usual)), [usual])
     while (stride := min(whole.rows // size, len(people))) > 1:
-        sample = Likelihood(parameters, timeline, pattern, people[stride // 2 :: stride])
-        points = explore(sample, xs, _near(parameters), tolerance=0.1, steps=40)
-        xs = [point.x for point in _contenders(parameters, points, np.sqrt(sample.rows) / 4)]
-        size *= GROWTH
+        sample, near = (
+            Likelihood(parameters, timeline, pattern, people[stride // 2 :: stride]),
+            _near(parameters),
+        )
+        points = explore(sample, xs, near, tolerance=0.1, steps=40)
+        if len(spare) and points[0].score.value - points[-1].score.value > 1:
+            # Starts that disagree are a sign of further tops.
+            points = explore(sample, [*(point.x for point in points), *spare], near, tolerance=0.1, steps=40)
+        xs = np.array([point.x for point in _contenders(parameters, points, np.sqrt(sample.rows) / 4)])
+        size, spare = size * GROWTH, spare[:0]
     optima = []
     for point in _contenders(parameters, explore(whole, xs, bounds), np.inf):
         optima.append(maximise(whole, point.x, bounds, curvature=point.curvature))

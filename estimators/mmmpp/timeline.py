@@ -49,9 +49,7 @@ class Timeline:
     is_contact: Array
 
     @classmethod
-    def of(
-        cls, records: Records, columns: Sequence[str], steps: Mapping[str, float], deaths: bool
-    ) -> "Timeline":
+    def of(cls, records: Records, columns: Sequence[str], steps: Mapping[str, float]) -> "Timeline":
         owner, start, spells = _spells(records, columns, steps)
         last = np.diff(owner, append=-1) != 0
         end = np.where(last, records.exit[owner], np.roll(start, -1))
@@ -64,14 +62,13 @@ class Timeline:
         gap = np.diff(time, prepend=0)
         gap[first[:-1]] = time[first[:-1]] - records.entry
         code = np.insert((records.time > records.entry[records.person]).astype(np.uint8), places, PAUSE)
-        if deaths and records.dated:
+        if records.dated:
             final = ends[last][records.died & (records.exit > records.entry)]
             on_the_day = gap[final] == 0
             code[final - on_the_day] = np.where(on_the_day, CONTACT_AND_DEATH, DEATH)
-        elif deaths:
-            code[ends[last][records.died]] = DEATH
-        if records.dated:
             gap -= code != PAUSE
+        else:
+            code[ends[last][records.died]] = DEATH
         spell = np.repeat(np.arange(len(ends), dtype=np.uint32), np.diff(ends, prepend=-1))
         return cls(records, spells, first, gap, code, spell, is_contact)
 

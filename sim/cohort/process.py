@@ -130,6 +130,8 @@ class CohortProcess:
             raise InputError("people: give everyone an entry, and an exit that is no earlier.")
         exit = np.maximum(entry, np.minimum(exit, plan.end or np.inf))
         ids = people["id"] if "id" in people else np.arange(1, size + 1, dtype=np.int32)
+        if "id" in people and not ids.is_unique:
+            raise InputError("people: give everyone an id of their own.")
         first = pd.DataFrame({"id": ids, "entry": entry, "exit": np.ceil(exit) if self._dated else exit})
         return pd.concat([first, people.drop(columns=list(STANDARD), errors="ignore")], axis=1)
 

@@ -1,7 +1,6 @@
 """Kind `fit_claims`: hidden states from a user's claims."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import pandas as pd
@@ -9,7 +8,15 @@ from pydantic import Field
 
 from estimators.mmmpp.options import MmmppOptions
 from scenarios.files.fitting import FitScenario, date_of
-from scenarios.kinds.claims.states import Clock, group_grid, group_table, plain, state_grid, state_table
+from scenarios.kinds.claims.states import (
+    Clock,
+    group_grid,
+    group_table,
+    percent,
+    plain,
+    state_grid,
+    state_table,
+)
 from scenarios.outcome import Grid, KeyFigure, Outcome, Section
 from scenarios.report.fits import fit_section
 from sim.streams import Streams
@@ -17,7 +24,7 @@ from sim.streams import Streams
 if TYPE_CHECKING:
     from scenarios.runner import Runner
 
-COST_FAMILIES = ("zero_adjusted_gamma", "zero_adjusted_lognormal")
+MOST_KINDS = 20
 FEW_COSTS = 10
 """So few different costs are a price list, which no continuous family describes."""
 
@@ -26,27 +33,38 @@ class FitClaims(FitScenario):
     """`fit` holds the keywords of `fit_mmmpp`."""
 
     main_table: ClassVar[str] = "events"
-    optional_columns: ClassVar[tuple[str, ...]] = ("cost",)
+    optional_columns: ClassVar[tuple[str, ...]] = ("cost", "kind")
     kind: Literal["fit_claims"] = "fit_claims"
     title: str = "Hidden health states in claims"
     fit: MmmppOptions = Field(default_factory=MmmppOptions)
     groups: dict[str, dict[str, float | str]] = Field(default_factory=dict)
     """Covariates, by a name for each group whose stays and shares of time are wanted."""
     cost_mark: bool = True
-    """Whether a `cost` column is a mark when `fit` names none."""
+    """Whether `cost`, and with it `kind`, is a mark when `fit` names none."""
     time_unit: str | None = None
 
     def columns(self) -> list[str]:
         return [*self.fit.columns(), *self.fit.marks]
 
-    def _options(self, tables: Mapping[str, pd.DataFrame]) -> list[MmmppOptions]:
-        """Unless told otherwise, a `cost` is a mark, of either family; its reversals, or a dated file's, net out."""
-        options = self.fit
-        costs = pd.to_numeric(tables["events"].get("cost", pd.Series()), errors="coerce")
-        costed = self.cost_mark and not options.marks and costs[costs > 0].nunique() > FEW_COSTS
+    def _options(self, tables: Mapping[str, pd.DataFrame]) -> MmmppOptions:
+        """Unless told otherwise, a `cost` is a mark, and its reversals, or a dated file's, net out."""
+        options, events = self.fit, tables["events"]
+        paid = events[pd.to_numeric(events["cost"], errors="coerce") > 0] if "cost" in events else None
+        costed = (
+            self.cost_mark and not options.marks and paid is not None and paid["cost"].nunique() > FEW_COSTS
+        )
         if options.negative is None and (costed or date_of(tables, 0)):
             options = options.replace(negative="net")
-        return [options.replace(marks={"cost": family}) for family in COST_FAMILIES] if costed else [options]
+        if paid is None or not costed:
+            return options
+        # A gamma keeps the total right. The kind keeps a few admissions from taking a state to themselves.
+        marks = {"cost": "zero_adjusted_gamma"}
+        if "kind" in events and events["kind"].notna().all() and events["kind"].nunique() <= MOST_KINDS:
+            if paid.drop_duplicates(["id", "time"], keep=False)["kind"].nunique() > 1:
+                return options.replace(
+                    marks={"kind": "categorical"} | marks, shared=options.shared | {"cost": "C(kind)"}
+                )
+        return options.replace(marks=marks)
 
     def analyse(self, tables: Mapping[str, pd.DataFrame], runner: "Runner") -> Outcome:
         from estimators.mmmpp.decoding import records_under
@@ -54,11 +72,7 @@ class FitClaims(FitScenario):
         from scenarios.kinds.claims.goodness import goodness_of_fit
 
         events, people = tables["events"], tables.get("people")
-        fits = [fit_with(options, events, people, None) for options in self._options(tables)]
-        fit = min(fits, key=lambda fit: (not fit.converged, fit.bic))
-        if len(fits) > 1:
-            note = f"The cost is {fit.model.marks['cost'].family}, chosen by BIC from {' and '.join(COST_FAMILIES)}."
-            fit = replace(fit, notes=(*fit.notes, note))
+        fit = fit_with(self._options(tables), events, people, None)
         model, observed = fit.model, records_under(fit.model, events, people, None, self.fit.quiet_time)
         clock = Clock(self.time_unit or ("day" if observed.dated or date_of(tables, 0) else "unit of time"))
         states = state_table(model, clock, model.follow_up or 1)
@@ -86,7 +100,7 @@ class FitClaims(FitScenario):
         )
         estimates, unit = states["estimate"], f"contacts per {clock.period}"
         parts = [
-            f"{plain(estimates['contacts', s])} for {estimates['share', s]:.0%} of the time"
+            f"{plain(estimates['contacts', s])} for {percent(estimates['share', s])} of the time"
             for s in model.states
         ]
         answer = f"One steady rate describes these data: {plain(estimates['contacts'].iloc[0])} {unit}."
@@ -96,7 +110,7 @@ class FitClaims(FitScenario):
             KeyFigure(
                 f"State {state}",
                 plain(estimates["contacts", state]),
-                f"{unit}; {estimates['share', state]:.0%} of the time",
+                f"{unit}; {percent(estimates['share', state])} of the time",
             )
             for state in model.states[:3]
         ]

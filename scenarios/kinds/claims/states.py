@@ -46,6 +46,10 @@ def plain(value: float) -> str:
     )
 
 
+def percent(share: float) -> str:
+    return f"{share:.0%}" if 0.05 < share < 0.95 else f"{share:.1%}"
+
+
 def with_interval(row: pd.Series, share: bool = False) -> str:
     """An estimate and its interval, as a table's cell."""
     if not np.isfinite(row["estimate"]):
@@ -59,25 +63,36 @@ def with_interval(row: pd.Series, share: bool = False) -> str:
 
 
 def _means(model: CohortModel, name: str, cases: pd.DataFrame) -> Array:
-    """An amount's mean at a contact, by case and state."""
+    """An amount's mean at a contact, by case and state; over the levels of the mark that it depends on, if any."""
     mark, states = model.marks[name], model.states
     if mark.median:
         means = mark.values("median", states) * np.exp(mark.values("sigma", states) ** 2 / 2)
     else:
-        means = mark.values("mean", states) * (1 - mark.values("zero", states) if mark.zero else 1)
-    return np.asarray(means * np.exp(mark.shifts(mark.terms(), cases, states)[..., 0]))
+        means = mark.values("mean", states)
+    for parent in {parent_of(term, model.marks) for term in mark.terms()}:
+        terms = [term for term in mark.terms() if parent_of(term, model.marks) == parent]
+        table = {parent: pd.Series(model.marks[parent].levels())} if parent else cases
+        factors = np.exp(mark.shifts(terms, table, states)[..., 0])
+        means = means * (
+            np.sum(model.marks[parent].shares(states).T * factors, axis=0) if parent else factors
+        )
+    return np.asarray(means * (1 - mark.values("zero", states) if mark.zero else 1))
+
+
+def _has_simple_mean(model: CohortModel, name: str) -> bool:
+    mark = model.marks[name]
+    parents = [model.marks[parent] for term in mark.terms() if (parent := parent_of(term, model.marks))]
+    return (
+        mark.family in AMOUNTS
+        and not mark.only
+        and not any(each.terms() or each.background for each in parents)
+    )
 
 
 def state_table(model: CohortModel, clock: Clock, horizon: float) -> pd.DataFrame:
     """`estimate`, `se`, `low` and `high` by `measure` and `state`, averaged over the model's case mix."""
     cases, weights = model.case_mix()
-    amounts = [
-        name
-        for name, mark in model.marks.items()
-        if mark.family in AMOUNTS
-        and not mark.only
-        and not any(parent_of(t, model.marks) for t in mark.terms())
-    ]
+    amounts = [name for name in model.marks if _has_simple_mean(model, name)]
 
     def measures(model: CohortModel) -> pd.Series:
         rates = model.intensities(cases)
