@@ -72,12 +72,13 @@ def _by_forest(
 ) -> Array:
     """Drop the least important, by halves at most, until `size` are left."""
     while len(kept) > size:
-        rows = min(len(died) // 2, ROWS_PER_TREE)
-        # Large leaves: in small ones, Gini importance rewards any feature that has many values.
+        # Small trees: in the twigs of large ones, Gini importance rewards any feature that has many values.
         forest = RandomForestClassifier(
             TREES,
-            max_samples=rows,
-            min_samples_leaf=max(5, rows // 200),
+            max_samples=min(len(died) // 2, ROWS_PER_TREE),
+            max_leaf_nodes=int(np.clip(len(died) ** 0.5 / 4, 8, 32)),
+            min_samples_leaf=5,
+            max_features=0.4,
             random_state=int(rng.integers(2**31)),
         )
         importance = forest.fit(matrix[:, kept].toarray(), died).feature_importances_

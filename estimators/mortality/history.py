@@ -24,7 +24,7 @@ ROWS_AT_ONCE = 20_000
 
 
 class Feature(NamedTuple):
-    """The count or cost of a code, of a kind (no code), or of all claims (neither). Year 1 is the latest."""
+    """The count or cost of a code within a kind, or of the whole kind. Year 1 is the latest."""
 
     kind: str
     code: str
@@ -32,7 +32,7 @@ class Feature(NamedTuple):
     year: int
 
     def __str__(self) -> str:
-        return f"{self.kind or 'all claims'} {self.code}".strip() + f": {self.measure}, year {self.year}"
+        return f"{self.kind} {self.code}".strip() + f": {self.measure}, year {self.year}"
 
 
 def _texts(values: pd.Series) -> tuple[Array, Array, Array]:
@@ -87,7 +87,7 @@ def _reversals(person: Array, time: Array, item: Array, cost: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """Person i's lines are first[i] to first[i + 1]. Item 0 is all claims; then come kinds, then codes."""
+    """Person i's lines are first[i] to first[i + 1]. Items are the kinds, from 1, and then the codes."""
 
     first: Array
     time: Array
@@ -148,7 +148,7 @@ class History:
         """Counts and costs of the people `rows`, in each of the `years` that lie before their `ends`."""
         rows = np.array(rows, np.int64)
         lines = int(np.sum(self.first[rows + 1] - self.first[rows]))
-        most = 2 * (lines + min(2 * lines, len(rows) * years * self.first_code)) + 1
+        most = 2 * (lines + min(lines, len(rows) * years * self.first_code)) + 1
         indptr = np.zeros(len(rows) + 1, np.int32)
         indices, data = np.empty(most, np.int32), np.empty(most, np.float32)
         claims = (

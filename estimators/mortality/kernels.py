@@ -52,8 +52,8 @@ def sum_windows(
 ) -> None:
     """Fill a CSR matrix with a row for each of `rows`, from that person's lines before their end.
 
-    Column 2 * (item * years + window) is a count, and the next its cost. A line adds to item 0, which is
-    all claims, to its kind, and to its code if it has one. `reversed_at` is empty if nothing was reversed.
+    Column 2 * (item * years + window) is a count, and the next its cost. A line adds to its kind,
+    and to its code if it has one. `reversed_at` is empty if nothing was reversed.
     """
     # The kinds' cells have fixed places in `sums`. A person's codes take the places after those.
     fixed, place = kinds * years, np.zeros(len(kind_of) * years, np.int32)
@@ -69,8 +69,6 @@ def sum_windows(
             while age > (window + 1) * year:
                 window += 1
             amount, at = cost[line], kind_of[item[line]] * years + window
-            sums[2 * window] += amount >= 0
-            sums[2 * window + 1] += amount
             sums[2 * at] += amount >= 0
             sums[2 * at + 1] += amount
             if item[line] >= kinds:

@@ -22,7 +22,7 @@ Learner = Any
 """One of the names in LEARNERS, or a scikit-learn classifier."""
 
 TRIAL_TREES = 30
-FOREST_SIZES = (120, 240, 480)
+FOREST_SIZES = (100, 200, 400)
 LEAST_GAIN = 0.002
 
 

@@ -33,7 +33,7 @@ class Inputs:
     def columns(self) -> list[str]:
         """The optional columns of `events` without which a feature would read as zero."""
         needed = {
-            "kind": any(feature.kind not in ("", ONLY_KIND) for feature in self.features),
+            "kind": any(feature.kind != ONLY_KIND for feature in self.features),
             "code": any(feature.code for feature in self.features),
             "cost": any(feature.measure == "cost" for feature in self.features),
         }

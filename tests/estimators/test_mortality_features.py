@@ -45,11 +45,12 @@ def test_windows_worked_by_hand():
     assert of(found, "drug", "007") == {("a", "count", 1): 1, ("a", "cost", 1): 10}
     assert of(found, "drug", "7") == {("a", "count", 2): 1, ("a", "cost", 2): 1}
     assert of(found, "visit", "007") == {("b", "count", 1): 1, ("b", "cost", 1): 3}
-    assert of(found, "drug")["a", "count", 1] == 2
-    assert of(found, "") == {
-        ("a", "count", 1): 2, ("a", "cost", 1): 10, ("a", "count", 2): 2, ("a", "cost", 2): 6,
-        ("b", "count", 1): 1, ("b", "cost", 1): 3,
-    }
+    assert of(found, "drug") == {
+        ("a", "count", 1): 2, ("a", "cost", 1): 10, ("a", "count", 2): 1, ("a", "cost", 2): 1
+    }  # fmt: skip
+    assert of(found, "visit") == {
+        ("a", "count", 2): 1, ("a", "cost", 2): 5, ("b", "count", 1): 1, ("b", "cost", 1): 3
+    }  # fmt: skip
 
 
 def test_a_reversal_cancels_its_claim_once_it_is_known():
@@ -89,7 +90,7 @@ def test_features_equal_a_plain_tally(claims, years):
     for id, time, kind, code, cost in claims:
         for year in range(1, years + 1):
             if 900 - 365 * year <= time < 900 - 365 * (year - 1) and not (id == "b" and time > 500):
-                for item in {("", ""), (kind, ""), (kind, code or "")}:
+                for item in {(kind, ""), (kind, code or "")}:
                     tally[id, *item, "count", year] += 1
                     tally[id, *item, "cost", year] += cost
     assert features(claims, 900, years) == dict(+tally)

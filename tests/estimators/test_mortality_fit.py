@@ -159,7 +159,7 @@ def test_scoring_takes_unseen_kinds_and_people_without_claims():
     )
     risk = result.predict(events, people)
     assert list(risk.isna()) == [False] * 3 + [True] * 3
-    assert risk["c"] > 2 * max(risk["a"], risk["b"])
+    assert risk["c"] > 2 * risk["a"] == 2 * risk["b"]
     assert result.predict(events[:0], people)["c"] == risk["a"]
     later = result.predict(events.assign(time=1500), people[["id", "sex"]], index_time=1730)
     assert later["c"] == risk["c"]

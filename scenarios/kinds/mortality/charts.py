@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from estimators.mortality.options import DESIGNS, LEARNERS
+from estimators.mortality.options import DESIGNS, LEARNERS, WindowDesign
 from scenarios.outcome import Chart, Figure
 from scenarios.report.style import GREY, INK, colour
 
@@ -82,7 +82,7 @@ def both_designs(results: pd.DataFrame) -> Figure:
     )
 
 
-def paper_figure(results: pd.DataFrame, measure: str, design: str, caption: str) -> Figure:
+def paper_figure(results: pd.DataFrame, measure: str, design: WindowDesign, caption: str) -> Figure:
     """A panel for each learner, and a line for each follow-up."""
     rows = _percentages(results[results["learner"].isin(LEARNERS)], measure)
 
@@ -98,7 +98,10 @@ def paper_figure(results: pd.DataFrame, measure: str, design: str, caption: str)
     unit = f"{MEASURES[measure]} (%)"
     return Figure(
         caption,
-        [Chart(NAMES[name], DISTANCE, unit, partial(draw, name), 2.7) for name in rows["learner"].unique()],
+        [
+            Chart(f"{NAMES[name]}, {DESIGNS[design].lower()}", DISTANCE, unit, partial(draw, name), 2.7)
+            for name in rows["learner"].unique()
+        ],
     )
 
 

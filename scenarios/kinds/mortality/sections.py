@@ -22,7 +22,7 @@ def _with_interval(row: pd.Series) -> str:
     spec = (
         ".3f" if row["measure"] in ("auc", "brier") else ".2f" if "calibration" in row["measure"] else ".1%"
     )
-    interval = f" ({row['low']:{spec}} to {row['high']:{spec}})" if pd.notna(row["low"]) else ""
+    interval = f" ({row['low']:{spec}}\N{EN DASH}{row['high']:{spec}})" if pd.notna(row["low"]) else ""
     return f"{row['estimate']:{spec}}{interval.replace('%', '')}"
 
 
@@ -50,7 +50,7 @@ def key_figures(trial: Trial, anchored: Trial) -> list[KeyFigure]:
     claimed = anchored.fits[fit.learner].metrics["balanced_accuracy"]
     return [
         KeyFigure("Balanced accuracy", f"{real['estimate']:.0%}", f"{real['low']:.0%} to {real['high']:.0%}"),
-        KeyFigure("With death-anchored windows", f"{claimed:.0%}", "not attainable in practice"),
+        KeyFigure("Death-anchored", f"{claimed:.0%}", "not attainable in practice"),
         KeyFigure("AUC", f"{auc['estimate']:.3f}", f"{auc['low']:.3f} to {auc['high']:.3f}"),
         KeyFigure(
             "Mean predicted risk", f"{fit.metrics['mean_risk']:.1%}", f"{fit.metrics['death_rate']:.1%} died"
