@@ -101,7 +101,7 @@ class Law:
 
     def scores(self, eta: Array, y: Array, cell: Array, sums: Array) -> Array:
         """The derivatives by `eta`, given sums of 1 and the statistics, weighted by state, that lie in `cell`."""
-        count, one, two = np.moveaxis(sums, 2, 0)
+        count, one, two = sums.transpose(2, 0, 1)
         first, y = eta[cell, :, 0], y[cell, None]
         if self.family in GAMMAS:
             shape, ratio = np.exp(eta[..., 1])[cell], one * np.exp(-first)

@@ -56,11 +56,11 @@ def _overlaps(terms: int) -> Array:
 
 
 def _first(array: Array) -> Array:
-    return np.ascontiguousarray(np.moveaxis(array, -1, 0))
+    return np.ascontiguousarray(array.transpose(-1, *range(array.ndim - 1)))
 
 
 def _last(array: Array) -> Array:
-    return np.ascontiguousarray(np.moveaxis(array, 0, -1))
+    return np.ascontiguousarray(array.transpose(*range(1, array.ndim), 0))
 
 
 class Matrices:

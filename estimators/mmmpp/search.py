@@ -15,6 +15,8 @@ SCREEN_ROWS = 3_000
 """For each state."""
 GROWTH = 25
 CONTENDERS = 3
+ROUGHLY, SAME_TOP = 0.5, 1.5
+"""How near a sample's top is climbed, and the least difference in log-likelihood between two tops."""
 # Contacts per stay in a state, in successive starts.
 STAYS = (10, 100, 3, 30, 300)
 
@@ -61,7 +63,7 @@ def _contenders(parameters: Parameters, points: list[Point], margin: float) -> l
     points = [point for point in points if not parameters.collapsed(point.x)] or points
     kept = points[:1]
     for point in points[1:]:
-        if points[0].score.value - margin < point.score.value < kept[-1].score.value - 0.5:
+        if points[0].score.value - margin < point.score.value < kept[-1].score.value - SAME_TOP:
             kept.append(point)
     return kept[:CONTENDERS]
 
@@ -81,10 +83,10 @@ def search(parameters: Parameters, timeline: Timeline, pattern: Array, starts: i
             Likelihood(parameters, timeline, pattern, people[stride // 2 :: stride]),
             _near(parameters),
         )
-        points = explore(sample, xs, near, tolerance=0.1, steps=40)
-        if len(spare) and points[0].score.value - points[-1].score.value > 1:
+        points = explore(sample, xs, near, tolerance=ROUGHLY, steps=40)
+        if len(spare) and points[0].score.value - points[len(points) // 2].score.value > SAME_TOP:
             # Starts that disagree are a sign of further tops.
-            points = explore(sample, [*(point.x for point in points), *spare], near, tolerance=0.1, steps=40)
+            points = explore(sample, [*(point.x for point in points), *spare], near, tolerance=ROUGHLY, steps=40)
         xs = np.array([point.x for point in _contenders(parameters, points, np.sqrt(sample.rows) / 4)])
         size, spare = size * GROWTH, spare[:0]
     optima = []
