@@ -8,7 +8,7 @@ import pandas as pd
 
 from estimators.mortality.covariates import Covariates
 from estimators.mortality.history import History
-from estimators.mortality.options import YEAR, Period, Training
+from estimators.mortality.options import QUIET_DAYS, YEAR, Period, Training
 from estimators.tables import People, TableError
 from sim.models.errors import InputError
 from sim.models.spec import Array
@@ -16,8 +16,6 @@ from sim.streams import Streams
 
 MIN_DEATHS = 40
 PARTS = ("training", "validation", "test")
-# Hundreds of people do not all go a month without a claim: such a gap is the edge of the extract.
-QUIET_DAYS = 31
 
 
 class Sample(NamedTuple):
@@ -119,8 +117,9 @@ class Cohort:
 
     def _check_covered(self, opens: float, index: float, end: float) -> None:
         first, last = self.history.span
-        if opens < (begin := max(self.people.entry.min(), first - QUIET_DAYS)):
-            begin = begin if begin >= first - QUIET_DAYS + 1 else np.floor(first)
+        entry = self.people.entry.min()
+        if opens < max(entry, first - QUIET_DAYS):
+            begin = np.floor(first) if first > entry + QUIET_DAYS else entry
             raise InputError(
                 f"The window starts on day {opens:g}, before the data do (day {begin:g}). "
                 f"Shorten follow_up, or set index_time to {begin + index - opens:g} or later."
@@ -128,7 +127,7 @@ class Cohort:
         if end - 1 > self.exit.max():
             raise InputError(
                 f"The target year ends on day {end:g}, after the data do (day {self.exit.max():g}). "
-                "Choose an earlier index_time, or a shorter follow_up or distance."
+                "Give times in days, and an earlier index_time or a shorter follow_up or distance."
             )
         if index > last + QUIET_DAYS:
             raise InputError(

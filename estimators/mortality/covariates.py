@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from estimators.formulas import Design, complete_rows, formula_columns
+from estimators.mortality.options import LARGEST
 from estimators.tables import People, Table, TableError
 from sim.models.errors import listing
 from sim.models.expressions import quote
@@ -32,8 +33,10 @@ def _unusable(values: pd.Series) -> str:
 
 def _tells_outcome(values: pd.Series, people: People) -> bool:
     """Whether a column was plainly filled in afterwards, as a cause of death or a length of follow-up is."""
-    if values.dtype.kind in "iuf" and abs(values.corr(pd.Series(people.exit, values.index))) > 0.95:
-        return True
+    if values.dtype.kind in "iuf":
+        numbers = pd.Series(people.table.numbers(str(values.name), allow_missing=True))
+        if abs(numbers.corr(pd.Series(people.exit))) > 0.95:
+            return True
     group = labels(values)[0] + 1
     sizes, deaths = np.bincount(group), np.bincount(group, people.died)
     fatal = (deaths == sizes) & (people.died.mean() ** sizes < 1e-4)
@@ -96,4 +99,9 @@ class Covariates:
         frame = people.table.frame[columns_of(self.terms)].iloc[rows]
         if "age" in frame and "age" not in self.levels:
             frame = frame.assign(age=pd.to_numeric(frame["age"]) + (time - people.entry[rows]) / 365.25)
-        return design(self.terms, frame).astype(np.float32)
+        values = design(self.terms, frame)
+        for term, column in zip(self.terms, values.T, strict=True):
+            Table("people", frame).refuse(
+                ~(np.abs(column) < LARGEST), f"'{term}' has no value below {LARGEST:g}. Correct the row."
+            )
+        return values.astype(np.float32)

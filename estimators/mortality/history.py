@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from estimators.mortality.kernels import number_items, sum_windows
-from estimators.mortality.options import YEAR
+from estimators.mortality.options import LARGEST, YEAR
 from estimators.tables import People, Table, TableError
 from sim.models.spec import Array
 from sim.models.terms import labels
@@ -107,6 +107,8 @@ class History:
         cost = table.numbers("cost", allow_missing=True) if "cost" in table else np.zeros(len(table))
         if (unknown := np.isnan(cost)).any():
             cost = np.where(unknown, 0, cost)
+        if max(cost.max(initial=0), -cost.min(initial=0)) > LARGEST:
+            table.refuse(np.abs(cost) > LARGEST, f"'cost' is over the limit of {LARGEST:g}. Correct it.")
 
         death = np.where(people.died, np.inf if people.exit is None else people.exit, np.inf)
         late = time > death.take(person)

@@ -11,6 +11,10 @@ YEAR = 365
 MAX_YEARS = 20
 MAX_FEATURES = 300
 MAX_CANDIDATES = 10_000
+# Learners work in single precision, and square what they are given.
+LARGEST = 1e15
+# Hundreds of people do not all go a month without a claim: such a gap is the edge of the extract.
+QUIET_DAYS = 31
 
 WindowDesign = Literal["prospective", "death_anchored"]
 DESIGNS: dict[WindowDesign, str] = {"prospective": "Prospective", "death_anchored": "Death-anchored"}

@@ -13,10 +13,12 @@ from estimators.fit import Summary
 from estimators.mortality.covariates import Covariates
 from estimators.mortality.history import ONLY_KIND, Feature, History
 from estimators.mortality.learners import raw_score
-from estimators.mortality.options import DESIGNS, YEAR, Period
+from estimators.mortality.options import DESIGNS, QUIET_DAYS, YEAR, Period
 from estimators.tables import People, Table
 from sim.models.errors import InputError
 from sim.models.spec import Array
+
+MANY_CLAIMS = 1_000
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,14 @@ class MortalityFit:
                 f"Nobody is followed from day {opens:g} to day {index:g}. Give another index_time."
             )
         history, risk = History.read(events, scored), np.full(len(scored), np.nan)
+        # A few people may well have no claim in the windows. A whole extract that has none is of other dates.
+        if len(history.time) >= MANY_CLAIMS:
+            first, last = history.span
+            if first > opens + QUIET_DAYS or last < index - QUIET_DAYS:
+                raise InputError(
+                    f"The windows run from day {opens:g} to {index:g}, and the claims from {first:g} to "
+                    f"{last:g}. Give an index_time whose windows the claims cover."
+                )
         if len(rows := np.flatnonzero(followed & inputs.covariates.complete(scored.table))):
             risk[rows] = self.predictor.risk(
                 inputs.values(scored, history, rows, np.full(len(rows), index), index)
@@ -135,7 +145,7 @@ class MortalityFit:
         start, test = self.index_time + self.period.distance * YEAR, self.sizes.loc["test"]
         return (
             f"{DESIGNS[self.period.design]} {self.learner}: death in days {start:g} to {start + YEAR:g} from "
-            f"{self.period.follow_up} year(s) of claims, tested on {test['people']:,} people "
+            f"{self.period.follow_up * YEAR:,} days of claims, tested on {test['people']:,} people "
             f"({test['deaths']:,} deaths)"
         )
 

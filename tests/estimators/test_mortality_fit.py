@@ -163,6 +163,8 @@ def test_scoring_takes_unseen_kinds_and_people_without_claims():
     assert result.predict(events[:0], people)["c"] == risk["a"]
     later = result.predict(events.assign(time=1500), people[["id", "sex"]], index_time=1730)
     assert later["c"] == risk["c"]
+    with pytest.raises(InputError, match="whose windows the claims cover"):
+        result.predict(cohort()[0], cohort()[1][["id", "sex"]], index_time=1400)
     with pytest.raises(InputError, match="no column 'code'"):
         result.predict(events.drop(columns="code"), people)
     with pytest.raises(InputError, match="training saw no sex female"):
@@ -215,6 +217,8 @@ def test_unfit_columns_are_passed_over_and_named():
         ({}, {"status": lambda p: np.where(p["died"], "dead", "alive")}, "'status' gives away"),
         ({}, {"years": lambda p: p["exit"] / 365}, "'years' gives away"),
         ({"covariates": "sex + exit"}, {}, "'exit' is the outcome"),
+        ({}, {"x": lambda p: p["id"].where(p["id"] != 3, np.inf)}, "row 3: 'x' is not a number"),
+        ({}, {"x": lambda p: p["id"] * 1e60}, "'x' has no value below"),
         ({"covariates": "sx"}, {}, "Did you mean 'sex'"),
         ({"learner": "xgb"}, {}, "Did you mean 'xgboost'"),
         ({"learner": LogisticRegression}, {}, "an instance"),

@@ -32,6 +32,10 @@ class HiddenStates(Spec):
     people: int = Field(2000, ge=1)
     """How many of the training people it is fitted to."""
 
+    @classmethod
+    def from_shorthand(cls, data: Any) -> Any:
+        return {} if data is True else data
+
 
 class Pattern(Spec):
     """The balanced accuracy with death-anchored windows to which a cohort was tuned."""
