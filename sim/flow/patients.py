@@ -297,7 +297,7 @@ def draw_patients(
             covariates.append((mine, table))
         for step, (who, *columns) in enumerate(_itineraries(plan, intake, table, adjust)):
             lengths[mine[who]] = step + 1
-            pieces.append((mine[who], step, [intake.group, *columns]))
+            pieces.append((mine[who], step, [np.array(intake.group), *columns]))
     first, person = np.cumsum(lengths) - lengths, np.repeat(np.arange(len(order)), lengths)
     visits = [np.empty(len(person), kind) for kind in (int, int, float, float, int, float)]
     for people, step, columns in pieces:

@@ -20,6 +20,11 @@ STATUSES = ("left", "turned_away", "gave_up", "waiting", "in_bed", "blocked")
 RECORDINGS = ("exact", "nights", "days_started")
 
 
+def _beside(table: pd.DataFrame, covariates: pd.DataFrame) -> pd.DataFrame:
+    renamed = covariates.rename(columns={name: f"{name}_covariate" for name in table})
+    return pd.concat([table, renamed], axis=1)
+
+
 def visits_table(plan: Plan, flow: Flow) -> pd.DataFrame:
     """A row for each request for a bed, whatever became of it."""
     patients, made = flow.patients, np.flatnonzero(np.isfinite(flow.requested))
@@ -55,7 +60,7 @@ def visits_table(plan: Plan, flow: Flow) -> pd.DataFrame:
     if not patients.covariates:
         return table
     people = pd.concat([rows.set_axis(positions) for positions, rows in patients.covariates])
-    return table.join(people.reindex(person).reset_index(drop=True), rsuffix="_covariate")
+    return _beside(table, people.reindex(person).reset_index(drop=True))
 
 
 def simulate_network(
@@ -108,7 +113,7 @@ def simulate_stays(
         los = np.floor(np.minimum(flow.left, days)) - np.floor(admitted)
     elif recorded == "days_started":
         los = np.where(finished, np.ceil(los), np.floor(los))
-    destination = np.where(finished, np.array(plan.places, object)[patients.to], None)
+    destination = np.array([*plan.places, None])[np.where(finished, patients.to, -1)]
     table = pd.DataFrame(
         {
             "id": np.arange(1, len(los) + 1),
@@ -117,4 +122,4 @@ def simulate_stays(
             "destination": destination,
         }
     )
-    return table.join(patients.covariates[0][1], rsuffix="_covariate")
+    return _beside(table, patients.covariates[0][1])

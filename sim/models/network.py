@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Collection, Iterable, Iterator
+from numbers import Real
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -24,7 +25,13 @@ def _all_to(data: Any) -> Any:
 
 
 def _beds(data: Any) -> Any:
-    if data != UNLIMITED and not (isinstance(data, int | float) and data in range(MAX_BEDS + 1)):
+    whole = (
+        isinstance(data, Real)
+        and not isinstance(data, bool)
+        and 0 <= float(data) <= MAX_BEDS
+        and data % 1 == 0
+    )
+    if data != UNLIMITED and not whole:
         raise ValueError(f'give a whole number from 0 to {MAX_BEDS:,}, or "{UNLIMITED}", not {data!r}.')
     return data
 
@@ -65,6 +72,15 @@ class Care(Spec):
     overflow: Names | None = None
     """Wards whose free beds are tried, in order, before `when_full` applies."""
     patience: Duration | None = None
+
+    @classmethod
+    def from_shorthand(cls, data: Any) -> Any:
+        """`when_full = "overflow"` leaves nobody waiting."""
+        if not (isinstance(data, dict) and data.get("when_full") == "overflow"):
+            return data
+        if not data.get("overflow"):
+            raise ValueError("name the ward that takes the overflow, in `overflow`.")
+        return data | {"when_full": "turn_away"}
 
     def by_exit(self) -> bool:
         """Whether the exit of a phase-type stay decides where a patient goes."""

@@ -62,6 +62,8 @@ def occupancy(result: Result, u: int) -> Chart:
             axes.plot(
                 levels, 100 * wanted[levels], ".-", color=colour(1), label="Wanted, were beds unlimited"
             )
+        axes.set_ylim(top=1.25 * axes.get_ylim()[1])
+        axes.legend(loc="upper left")
         _whole_numbers(axes)
 
     return Chart(plan.units[u], "Beds", "Share of the time (%)", draw)

@@ -17,7 +17,7 @@ MAX_LEVERAGE = 0.9
 
 
 class Sums:
-    """Totals by key. Replication r is added to batch r modulo `batches`, so memory does not grow with them."""
+    """Totals by key. Replication r is added to batch r modulo `batches`, which bounds the memory."""
 
     def __init__(self, batches: int = MAX_BATCHES) -> None:
         self._keys, self._totals, self._sizes = np.empty(0, int), np.zeros((0, batches)), np.zeros(batches)
@@ -51,7 +51,7 @@ class Sums:
 
 @dataclass(frozen=True)
 class Estimate:
-    """`errors` has each batch's part in the error on its last axis, so that sums and differences are paired."""
+    """The last axis of `errors` has each batch's part in the error, which pairs sums and differences."""
 
     value: Any
     errors: Array

@@ -1,5 +1,6 @@
 """Does all that a capacity scenario asks, and checks it against what is known exactly."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -48,7 +49,7 @@ class Findings:
     @cached_property
     def exact(self) -> dict[tuple[str, str, str], theory.Exact]:
         """By what-if, ward and measure."""
-        found = {}
+        found: dict[tuple[str, str, str], theory.Exact] = {}
         for name, result in self.results.items():
             run, plan = result.run, result.run.plan
             steady = theory.Theory(plan) if run.steady else None
@@ -80,32 +81,36 @@ class Findings:
             rows += [(each, beds, value, curve[each.measure][beds]) for beds, value in each.by_beds.items()]
         return rows
 
+    def _comparisons(self, name: str) -> Iterator[tuple[str, Estimate, float, float]]:
+        """A label, a plain mean, its true value, and the size against which its error is judged."""
+        result = self.results[name]
+        summary = Summary(result.run, result.sums, False)
+        plain = summary.estimates()
+        for (what_if, ward, measure), (value, law) in self.exact.items():
+            if what_if == name and (self.warmed_up or measure in OF_DEMAND):
+                size = min(value, 1 - value) if describe(measure).unit == "share" else value
+                label = f"{ward}: {describe(measure).label.lower()}, against {law}"
+                yield label, plain[ward, None, measure], value, size
+        for w, ward in enumerate(result.run.plan.wards):
+            if (ward, None, "demand") in plain and (name, ward, "demand") not in self.exact:
+                asked = summary.plain(summary.counts(Count.days_due)[w].sum(axis=0))
+                excess = asked * (1 / result.run.plan.days)
+                label = f"{ward}: beds asked for, against the laws of the stays"
+                yield label, excess, theory.demand_of(result.run.plan, w), plain[ward, None, "demand"].value
+
     def checks(self) -> list[Check]:
         """Made on plain means, since a control variate could supply the very answer that is checked."""
         checks = []
         for each, beds, value, ours in self.expected():
-            name = f"{each.what_if}, {each.ward}: {each.measure}{f' at {beds} beds' * (beds is not None)} as given"
+            at = "" if beds is None else f" at {beds} beds"
+            name = f"{each.what_if}, {each.ward}: {each.measure}{at}, against the figure given"
             checks.append(Check.near(name, ours.value, value, ours.se, tolerance=each.tolerance, df=ours.df))
-        for name, result in self.results.items():
-            summary, plan = Summary(result.run, result.sums, False), result.run.plan
-            plain, compared = summary.estimates(), []
-            for (what_if, ward, measure), exact in self.exact.items():
-                if what_if == name and (self.warmed_up or measure in OF_DEMAND):
-                    label = f"{ward}: {describe(measure).label.lower()}, against {exact.law}"
-                    compared.append((label, plain[ward, None, measure], exact.value))
-            for w, ward in enumerate(plan.wards):
-                if (name, ward, "demand") not in self.exact:
-                    asked = summary.plain(summary.counts(Count.days_due)[w].sum(axis=0))
-                    compared.append(
-                        (f"{ward}: bed-days asked for, against their law", asked, theory.due(plan, w)[1])
-                    )
-            checks += [
-                Check.near(
-                    f"{name}, {label}", ours.value, value, ours.se, tolerance=TOLERANCE * value, df=ours.df
-                )
-                for label, ours, value in compared
-                if 0 < ours.se < TESTABLE * value and ours.df + 1 >= MIN_BATCHES
-            ]
+        checks += [
+            Check.near(f"{name}, {label}", ours.value, value, ours.se, tolerance=TOLERANCE * size, df=ours.df)
+            for name in self.results
+            for label, ours, value, size in self._comparisons(name)
+            if 0 < ours.se < TESTABLE * size and ours.df + 1 >= MIN_BATCHES
+        ]
         if failed := sum(len(table) for r in self.experiment.results.values() for table in r.failures):
             checks.append(Check.near("Replications that failed", failed, 0))
         return checks

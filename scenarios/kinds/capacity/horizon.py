@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from scenarios.kinds.capacity.scenario import CapacityScenario, Variant
-from scenarios.kinds.capacity.sources import CohortSource, Replay
+from scenarios.kinds.capacity.sources import CohortSource, Replay, covariates_read
 from scenarios.kinds.capacity.tally import Run
 from scenarios.kinds.capacity.theory import keeps_everyone
 from sim.flow.plan import Plan
@@ -34,7 +34,7 @@ class Pilot:
     @classmethod
     def of(cls, run: Run, seed: int) -> "Pilot":
         plan, lengths, queueing = run.plan, list[np.ndarray](), keeps_everyone(run.plan)
-        totals = np.zeros((4, len(plan.wards)))
+        totals = np.zeros((3, len(plan.wards)))
         while len(lengths) < PILOT_RUNS and sum(map(len, lengths)) < PILOT_PATIENTS:
             flow = run.flow(Streams(seed, len(lengths), ("pilot",)))[0]
             patients = flow.patients
@@ -44,13 +44,13 @@ class Pilot:
             turnaround = np.array([ward.turnaround for ward in plan.network.wards.values()])[patients.ward]
             begins, ends = flow.admitted, np.maximum(flow.left + turnaround, flow.admitted)
             held = np.clip(ends, plan.days / 2, plan.days) - np.clip(begins, plan.days / 2, plan.days)
-            for row, weights in enumerate([None, patients.stay, patients.stay**2, held]):
+            for row, weights in enumerate([patients.stay, patients.stay**2, held]):
                 totals[row] += np.bincount(patients.ward, weights, len(plan.wards))
         longest = np.sort(np.concatenate([[0], *lengths]))[::-1]
         # The bed-days beyond each length: what a network that opened that long ago would still lack.
         lacking = np.cumsum(longest) - np.arange(1, len(longest) + 1) * longest
         fill, slowest = float(np.interp(UNFILLED * longest.sum(), lacking, longest)), 0.0
-        for w, (visits, days, squares, held_days) in enumerate(totals.T):
+        for w, (days, squares, held_days) in enumerate(totals.T):
             bays = {bay for (_, where), access in plan.access.items() if where == w for bay in access.bays}
             beds, limit = sum(map(plan.mean_beds, bays)), plan.network.wards[plan.wards[w]].queue_limit
             if not (days and 0 < beds < math.inf and (limit or queueing[:, w].any())):
@@ -59,7 +59,7 @@ class Pilot:
             # The relaxation time of a queue in heavy traffic. One that is saturated never settles.
             steps = min((1 - math.sqrt(busy)) ** -2, (limit or math.inf) ** 2)
             if limit or busy < SATURATED:
-                slowest = max(slowest, squares / days / 2 / beds * steps * bool(visits))
+                slowest = max(slowest, squares / days / 2 / beds * steps)
         return cls(fill, min(math.ceil(fill + RELAXATIONS * slowest), MAX_WARM_UP))
 
 
@@ -116,11 +116,13 @@ class Horizon:
             variant = variant.replace(start=max(firsts) + datetime.timedelta(math.ceil(self.warm_up)))
         plan = Plan(variant, self._days(replays, variant.start), self.warm_up)
         poisson = all(source.is_constant() and source.group_size == 1 for source in variant.arrivals.values())
-        # Demand is wrapped round the run, which keeps it Poisson only if hardly any pathway is as long as that.
+        # Demand is wrapped round the run, which keeps it Poisson only if hardly any pathway is so long.
         short = all(2 * pilot.fill <= plan.warm_up + plan.days for pilot in self.pilots.values())
         steady = poisson and short and plan.traffic.known.all() and not variant.census
         census = variant.census.table(variant) if variant.census else None
-        return Run(plan, self.scenario.targets, sources, census, bool(steady))
+        with_los = [name for name, replay in replays.items() if "los" in replay.table]
+        by_law = np.isin(plan.classes, list(sources.keys() - with_los)) & (not covariates_read(variant))
+        return Run(plan, self.scenario.targets, sources, census, bool(steady), by_law)
 
     def _days(self, replays: Mapping[str, Replay], start: datetime.date | None) -> float:
         days, ends = self.scenario.days, []

@@ -21,41 +21,59 @@ class Measure(NamedTuple):
 MEASURES = {
     "arrivals": Measure("Arrivals", "count", "Requests for a bed in the period, transfers included."),
     "admissions": Measure("Admissions", "count", "Stays that began in the period, in whichever bed."),
-    "p_turned_away": Measure("Turned away", "share", "Arrivals who found no bed and no place in a queue. They leave the pathway."),
-    "p_overflow": Measure("Sent to overflow", "share", "Admissions to another ward's bed, as a share of arrivals."),
+    "p_turned_away": Measure(
+        "Turned away", "share", "Arrivals who found no bed and no place in a queue. They leave the pathway."
+    ),
+    "p_overflow": Measure(
+        "Sent to overflow", "share", "Admissions to another ward's bed, as a share of arrivals."
+    ),
     "p_wait": Measure("Had to wait", "share", "Arrivals who joined a queue, for however short a time."),
-    "p_gave_up": Measure("Gave up", "share", "People who left a queue without a bed, as a share of arrivals."),
+    "p_gave_up": Measure(
+        "Gave up", "share", "People who left a queue without a bed, as a share of arrivals."
+    ),
     "mean_wait": Measure(
-        "Mean wait", "days",
+        "Mean wait",
+        "days",
         "All days of waiting in the period, over the arrivals who were not turned away. It counts those who "
         "did not wait, those who gave up, and the wait so far of those still waiting at the end.",
     ),
-    "mean_wait_if_waiting": Measure("Mean wait of those who waited", "days", "The same days, over those who waited."),
+    "mean_wait_if_waiting": Measure(
+        "Mean wait of those who waited", "days", "The same days, over those who waited."
+    ),
     "mean_queue": Measure("Mean queue", "beds", "People waiting for the ward, averaged over time."),
     "still_waiting": Measure("Still waiting at the end", "beds", "People in the queue when the period ends."),
     "occupancy": Measure(
-        "Beds in use", "beds",
+        "Beds in use",
+        "beds",
         "The ward's own beds that hold a patient, averaged over time. Blocked beds and other wards' overflow "
         "count; turnaround does not.",
     ),
     "utilisation": Measure("Share of beds in use", "share", "Beds in use over beds open."),
     **{
-        name: Measure(f"Beds in use, {p * 100:.0f}th percentile", "beds", f"Not exceeded for {p:.0%} of the time.")
+        name: Measure(
+            f"Beds in use, {p * 100:.0f}th percentile", "beds", f"Not exceeded for {p:.0%} of the time."
+        )
         for name, p in QUANTILES.items()
     },
     "blocked_bed_days": Measure(
-        "Blocked bed-days", "count", "Days for which its beds were kept by patients waiting for their next ward."
+        "Blocked bed-days",
+        "count",
+        "Days for which its beds were kept by patients waiting for their next ward.",
     ),
     "p_gridlock": Measure(
-        "Runs that ended in gridlock", "share",
+        "Runs that ended in gridlock",
+        "share",
         "Replications that ended with its patients waiting for beds whose holders were waiting for theirs.",
     ),
     "demand": Measure("Beds wanted", "beds", "The mean beds in use if every ward had unlimited beds."),
     "p_demand_full": Measure(
-        "Demand fills the beds", "share", "With unlimited beds, the share of time with at least this many in use."
+        "Demand fills the beds",
+        "share",
+        "With unlimited beds, the share of time with at least this many in use.",
     ),
     "p_delay": Measure(
-        "Delay, as a loss", "share",
+        "Delay, as a loss",
+        "share",
         "With unlimited beds, the time with exactly this many in use over the time with at most this many. "
         "For steady random arrivals it is Erlang B: the share who would be turned away if nobody could wait.",
     ),
@@ -64,7 +82,7 @@ MEASURES = {
     "person_years": Measure("Years lived by the cohort", "count", "In follow-up, during the period."),
     "programme_cost": Measure("Programme cost", "money", "For the years lived by those whom it reached."),
     "claims_cost": Measure("Cost of other claims", "money", "The cohort's claims that are not admissions."),
-}  # fmt: skip
+}
 OF_TARGETS = {
     "met": Measure(
         "Met", "count", "Patients who met the target, among those whose deadline fell in the period."

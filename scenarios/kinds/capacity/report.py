@@ -199,14 +199,18 @@ class _Report:
         if not targets:
             return
         yield " ".join(
-            f"In {target.ward}, {wording.stated(self.findings.base, target.ward, f'p_met.{name}')} are {target.text}."
+            f"In {target.ward}, "
+            f"{wording.stated(self.findings.base, target.ward, f'p_met.{name}')} are {target.text}."
             for name, target in targets.items()
         )
         yield (
-            "With random arrivals and unlimited beds, the numbers that meet and miss a target are Poisson, so their "
-            "variance from one period to the next equals their mean. In a ward that fills, misses come in runs: "
+            "With random arrivals and unlimited beds, the numbers that meet and miss a "
+            "target are Poisson, so their "
+            "variance from one period to the next equals their mean. In a ward that "
+            "fills, misses come in runs: "
             "a variance of 9 times the mean makes the swings 3 times as large as the Poisson law would say. "
-            f"From these replications a ratio is known to about {2 * (2 / (self.findings.base.tried - 1)) ** 0.5:.0%}."
+            "From these replications a ratio is known to about "
+            f"{2 * (2 / (self.findings.base.tried - 1)) ** 0.5:.0%}."
         )
         names = [
             "Target",
@@ -231,7 +235,8 @@ class _Report:
         if not wards:
             return
         yield (
-            "Studies that run a model with unlimited beds read a chance of delay from it in different ways, and the "
+            "Studies that run a model with unlimited beds read a chance of delay from it "
+            "in different ways, and the "
             "answers differ widely. None allows for blocking, as the figures above do."
         )
         panels = []
@@ -274,7 +279,8 @@ class _Report:
         used = set(self.tables["results"]["measure"].str.partition(".")[0])
         rows = [(m.label, name, m.definition) for name, m in (MEASURES | OF_TARGETS).items() if name in used]
         yield (
-            "An interval shows how closely the simulation has found an average, and narrows with more replications. "
+            "An interval shows how closely the simulation has found an average, and "
+            "narrows with more replications. "
             "It is not the range of what may happen on a given day: the percentiles show that."
         )
         yield Grid(

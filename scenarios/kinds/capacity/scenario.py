@@ -39,6 +39,13 @@ class Variant(Pathway):
     arrivals: dict[str, Source] = Field(min_length=1, max_length=MAX_CLASSES)  # type: ignore[assignment]
     census: Census | None = None
 
+    @model_validator(mode="after")
+    def _census_fits(self) -> Self:
+        for ward, by_class in self.census.days.items() if self.census else ():
+            require("census.days", [ward], self.wards, "a ward")
+            require(f"census.days.{ward}", by_class, self.arrivals, "a class under `arrivals`")
+        return self
+
     def with_beds(self, ward: str, beds: int) -> "Variant":
         return self.replace(wards=self.wards | {ward: self.wards[ward].replace(beds=beds)})
 

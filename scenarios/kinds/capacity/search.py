@@ -66,8 +66,8 @@ def find_beds(experiment: Experiment, name: str, variant: Variant, ward: str, go
 
     hopeful, cautious = ("overall_low", "overall_high")[:: 1 if goal.at_least is None else -1]
     stride, shown = 1 + int(load**0.5 / 6), NEIGHBOURS if name == BASE else 0
-    below = [beds for beds in range(meeting - 1, floor - 1, -stride)][:MOST_NEIGHBOURS]
-    above = [beds for beds in range(meeting, MAX_BEDS + 1, stride)][:MOST_NEIGHBOURS]
+    below = range(meeting - 1, floor - 1, -stride)[:MOST_NEIGHBOURS]
+    above = range(meeting, MAX_BEDS + 1, stride)[:MOST_NEIGHBOURS]
     fewest = next((beds + 1 for beds in below if not meets(beds, hopeful)), None)
     most = next((beds for beds in above if meets(beds, cautious)), None)
     for beds in [*below[: shown + 1], *above[: shown + 1]]:

@@ -114,7 +114,7 @@ class Source(Arrivals):
 
 @dataclass(frozen=True)
 class Replay:
-    """Arrivals from a file. `time` counts from the start of the run or, if dated, from midnight on `first`."""
+    """Arrivals from a file. `time` counts from the start of the run or, if dated, from the day `first`."""
 
     table: pd.DataFrame
     first: datetime.date | None
@@ -173,7 +173,9 @@ class Census(DataFile):
         rows.refuse(table["days"] < 0, "'days' is {}. Give the days spent so far, from 0 up.", "days")
         for column, names in (("ward", network.wards), ("class", network.arrivals)):
             if column in table:
-                table[column] = table[column].astype(str).str.casefold().map({n.casefold(): n for n in names})
+                spellings = {name.casefold(): name for name in names} | {name: name for name in names}
+                given = table[column].astype(str)
+                table[column] = given.map(spellings).fillna(given.str.casefold().map(spellings))
                 rows.refuse(
                     table[column].isna(), f"'{column}' is {{}}. Choose from: {', '.join(names)}.", column
                 )

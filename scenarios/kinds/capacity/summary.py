@@ -40,7 +40,7 @@ class Summary:
         return Averager(self.sums.sizes)
 
     def averager(self, u: int) -> Averager:
-        """A ward's controls are what the same patients would do with unlimited beds, whose means are known."""
+        """A ward's controls are what its patients would do with unlimited beds, which has known means."""
         plan = self.run.plan
         if not self.controlled or u >= len(plan.wards):
             return self.plain
@@ -133,7 +133,7 @@ class Summary:
         return measures
 
     def _of_targets(self, ward: str, chosen: slice, mean: Averager) -> dict[str, Estimate]:
-        measures, classes = {}, len(self.run.plan.classes)
+        measures, classes = dict[str, Estimate](), len(self.run.plan.classes)
         for t, (name, target) in enumerate(self.run.targets.items()):
             if target.ward == ward:
                 met, missed = (

@@ -95,6 +95,8 @@ class Run:
     census: pd.DataFrame | None
     steady: bool
     """Whether demand on unlimited beds has one Poisson law, with a known mean, at all times."""
+    by_law: Array
+    """By class, whether it comes from a table that has no say in its stays."""
     adjust: Adjust | None = None
 
     def flow(self, streams: Streams) -> tuple[Flow, Array]:
@@ -197,6 +199,8 @@ class _Tally:
         ]
         late = asked & (requested >= days / 2)
         due = (patients.arrived[patients.person] >= 0) & (patients.person >= patients.in_census)
+        # Where arrivals have no known mean, a stay's excess over its own mean still has one: 0.
+        excess = (patients.stay - plan.traffic.mean[group, patients.ward]) * (due & self.run.by_law[group])
         due &= plan.traffic.known[group]
         counts = {
             Count.requests: count(asked),
@@ -214,7 +218,7 @@ class _Tally:
             Count.waiting_midway: count((requested < days / 2) & (seen > days / 2)),
             Count.never_cleared: (count(late & waited) > 0) & (count(late & ~waited) == 0),
             Count.visits_due: count(due),
-            Count.days_due: np.bincount(cell, patients.stay * due, size),
+            Count.days_due: np.bincount(cell, patients.stay * due + excess, size),
         }
         yield from ((Block.COUNT, row, values) for row, values in counts.items())
 

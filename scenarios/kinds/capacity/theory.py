@@ -132,7 +132,7 @@ class Theory:
         return (
             self._alone(w)
             and all(len(access.bays) == 1 for access in users.values())
-            and keeps_everyone(self.plan)[list(users), w].all()
+            and all(keeps_everyone(self.plan)[list(users), w])
             and len({access.priority for access in users.values()}) == 1
             and load < self.plan.unit_beds(w)
         )

@@ -16,7 +16,7 @@ Path = tuple[str, ...]
 
 
 def _leaves(path: Path, value: Any, present: Any) -> Iterator[tuple[Path, Any]]:
-    """Without quotes, TOML reads `wards.acute.beds = 12` as nested tables, which must not replace all wards."""
+    """TOML reads an unquoted `wards.acute.beds = 12` as nested tables, which must not replace all wards."""
     merges = isinstance(value, dict) and isinstance(present, dict) and value
     if not (merges and (len(path) < 3 or set(value) <= set(present))):
         yield path, value

@@ -40,14 +40,12 @@ def pressure(result: Result, ward: str) -> str:
 
 
 def served_wards(result: Result) -> list[str]:
-    """The wards that have patients of their own, those under most pressure first."""
-
-    def strain(ward: str) -> float:
-        measure = pressure(result, ward)
-        return result.interval((ward, None, measure)).estimate if measure in PRESSURES else -1
+    """The wards that have patients of their own: first those unsettled, last those that never fill."""
 
     wards = [ward for ward in result.run.plan.wards if (ward, None, "arrivals") in result.estimates]
-    return sorted(wards, key=strain, reverse=True)
+    return sorted(
+        wards, key=lambda ward: (ward not in result.unsettled, pressure(result, ward) not in PRESSURES)
+    )
 
 
 def goal_text(goal: Goal, findings: Findings) -> str:
@@ -57,15 +55,18 @@ def goal_text(goal: Goal, findings: Findings) -> str:
     if target := findings.scenario.targets.get(goal.measure.partition(".")[2]):
         return f"at least {level} {target.text}{among}"
     if goal.measure in PRESSURES:
-        return f"at most {level} {PRESSURES[goal.measure].removeprefix('are ').replace('wait ', 'waiting ')}{among}"
-    return f"'{describe(goal.measure).label.lower()}' of at most {level}{' days' * (goal.measure == 'mean_wait')}{among}"
+        who = PRESSURES[goal.measure].removeprefix("are ").replace("wait ", "waiting ")
+        return f"at most {level} {who}{among}"
+    unit = " days" * (goal.measure == "mean_wait")
+    return f"'{describe(goal.measure).label.lower()}' of at most {level}{unit}{among}"
 
 
 def beds_range(search: Search) -> str:
     """The numbers of beds that the uncertainty allows, if there is more than one."""
     if search.beds is None or search.fewest == search.most == search.beds:
         return ""
-    return f"{'fewer' if search.fewest is None else search.fewest} to {'more' if search.most is None else search.most}"
+    fewest = "far fewer" if search.fewest is None else search.fewest
+    return f"{fewest} to {'many more' if search.most is None else search.most}"
 
 
 def _found(search: Search, findings: Findings) -> str:
@@ -79,7 +80,8 @@ def _found(search: Search, findings: Findings) -> str:
     text += f": {show(search.at(search.beds).estimate, measure)} with {search.beds:,}"
     if (fewer := search.beds - 1) in search.curve:
         settled = search.ward not in search.curve[fewer].unsettled
-        text += f", and {show(search.at(fewer).estimate, measure) if settled else 'no steady state'} with {fewer:,}"
+        figure = show(search.at(fewer).estimate, measure) if settled else "no steady state"
+        text += f", and {figure} with {fewer:,}"
     return text + "."
 
 
@@ -99,17 +101,22 @@ def _as_it_is(result: Result, ward: str) -> str:
     return text + (f" ({value('mean_wait_if_waiting')} each)." if waits else ".")
 
 
-def _first_what_if(findings: Findings, ward: str) -> Iterator[str]:
+def _first_what_if(findings: Findings, wards: list[str]) -> Iterator[str]:
     for name in list(findings.scenario.what_if)[:1]:
-        result, measure = findings.results[name], pressure(findings.base, ward)
+        result = findings.results[name]
+        before, changed = findings.base.run.plan.network.wards, result.run.plan.network.wards
+        ward = next((ward for ward in wards if before[ward] != changed.get(ward)), wards[0])
+        measure = pressure(findings.base, ward)
         if (EVERYWHERE, None, "deaths") in result.estimates.keys() & findings.base.estimates.keys():
             keys = [(ward, "admissions"), (ward, "occupancy"), (EVERYWHERE, "deaths"), (EVERYWHERE, "cost")]
             effects = [
-                f"{describe(m).label.lower()} by {show(result.change(findings.base, (w, None, m)).estimate, m, '+')}"
+                f"{describe(m).label.lower()} by "
+                + show(result.change(findings.base, (w, None, m)).estimate, m, "+")
                 for w, m in keys
                 if (w, None, m) in result.estimates and (w, None, m) in findings.base.estimates
             ]
-            yield f"Over {result.run.plan.days:,.0f} days, '{name}' changes {', '.join(effects[:-1])} and {effects[-1]}."
+            days = result.run.plan.days
+            yield f"Over {days:,.0f} days, '{name}' changes {', '.join(effects[:-1])} and {effects[-1]}."
         elif (ward, None, measure) in result.estimates and ward not in result.unsettled:
             after = show(result.interval((ward, None, measure)).estimate, measure)
             told = f"{after} {PRESSURES[measure]}" if measure in PRESSURES else f"{after} beds are in use"
@@ -121,7 +128,7 @@ def answer(findings: Findings) -> str:
     base, wards = findings.base, served_wards(findings.base)
     searched = [_found(search, findings) for search in findings.searches if search.what_if == BASE]
     return " ".join(
-        [*(searched or [_as_it_is(base, ward) for ward in wards[:2]]), *_first_what_if(findings, wards[0])]
+        [*(searched or [_as_it_is(base, ward) for ward in wards[:2]]), *_first_what_if(findings, wards)]
     )
 
 
@@ -133,12 +140,12 @@ def key_figures(findings: Findings) -> list[KeyFigure]:
             detail = f"{allowed} are plausible" if allowed else "clear of the uncertainty"
             figures.append(KeyFigure(f"Beds needed in {search.ward}{case}", f"{search.beds:,}", detail))
     for ward in served_wards(base):
-        measure, beds = pressure(base, ward), base.run.plan.network.wards[ward].beds
+        measure = pressure(base, ward)
         targets = [f"p_met.{name}" for name, target in base.run.targets.items() if target.ward == ward]
-        for name in dict.fromkeys([measure, "occupancy", *["mean_wait"] * (measure == "p_wait"), *targets]):
+        for name in dict.fromkeys([*targets[:1], measure, "occupancy"]):
             if not math.isnan((found := base.interval((ward, None, name))).estimate):
                 label, ends = (
-                    f"{describe(name).label}: {ward}, {beds} beds",
+                    f"{describe(name).label} in {ward}",
                     (found.overall_low, found.overall_high),
                 )
                 figures.append(KeyFigure(label, show(found.estimate, name), span(*ends, name)))
@@ -159,7 +166,7 @@ def warnings(findings: Findings) -> Iterator[str]:
         cause = (
             f"patients need its beds faster than they come free, and {left} were still waiting at the end"
             if reason == "overloaded"
-            else f"{share} of runs ended in gridlock, with patients in full wards waiting for each other's beds"
+            else f"{share} of runs ended in gridlock, with patients waiting for each other's beds"
         )
         yield (
             f"{ward} has no steady state ({listing(names)}): {cause}. It is given no mean wait, "
@@ -172,11 +179,12 @@ def warnings(findings: Findings) -> Iterator[str]:
         )
     if findings.precise is False and scenario.precision:
         yield (
-            f"{scenario.precision.measure} in {scenario.precision.ward} did not reach the precision asked for "
+            f"{scenario.precision.measure} in {scenario.precision.ward} did not reach "
+            "the precision asked for "
             f"in {findings.experiment.replications:,} replications."
         )
     if not all(doubt.identified for doubt in findings.experiment.doubts):
-        yield "The data behind a fitted stay do not determine its mean or spread, so its uncertainty is understated."
+        yield "The data do not determine a fitted stay's mean or spread, so its uncertainty is understated."
     shared = {
         f"wards.{ward}"
         for _, ward, care in scenario.cares()
@@ -184,6 +192,7 @@ def warnings(findings: Findings) -> Iterator[str]:
     }
     if shared:
         yield (
-            f"In {listing(sorted(shared))}, the shares in `next` apply to all who leave, whichever exit of the stay "
+            f"In {listing(sorted(shared))}, the shares in `next` apply to all who leave, "
+            "whichever exit of the stay "
             "they take. To send on only one exit's patients, write next = { EXIT = { ... } }."
         )
