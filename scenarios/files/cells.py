@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -116,7 +116,8 @@ class Cells:
         return self._categorical(texts)
 
     def ids(self) -> pd.Categorical:
-        return self.text(ids=True)
+        """Ids, of which none is missing for being 999."""
+        return replace(self, missing=()).text(ids=True)
 
     def labels(self) -> pd.Categorical:
         """Names of groups."""

@@ -1,5 +1,6 @@
 """`people` with their `events` or `measurements`, on one clock."""
 
+import datetime
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -192,6 +193,19 @@ class Cohort:
             merge=True,
         )
 
+    def _clock(self, follow_up: _FollowUp | None) -> tuple[Array, float, datetime.date | None]:
+        """Each person's time 0, the unit in days, and the date of time 0 if everyone shares it."""
+        if self.dated and self.table == "measurements" and follow_up:
+            return follow_up.origin, YEAR, None
+        if not self.dated:
+            return np.zeros(len(self.people)), 1, None
+        if np.isfinite(self.start):
+            first = as_date(self.start)
+        else:
+            # A new year's day, since the earliest date itself is some individual's.
+            first = as_date(np.nanmin(follow_up.entry if follow_up else self.time)).replace(month=1, day=1)
+        return np.full(len(self.people), day_number(first)), 1, first
+
     def tables(self, wanted: Mapping[str, bool], kinds: Sequence[tuple[str | None, str]]) -> dict[str, Rows]:
         """The tables, with the `wanted` columns, each of which is required or not."""
         register, events = self.register, self.table == "events"
@@ -209,21 +223,11 @@ class Cohort:
         )
         if by_file:
             of_records["kind"] = self._kinds(kinds)
-        origin, unit, first_day = np.zeros(len(people)), 1.0, None
-        if self.dated and events:
-            earliest = np.nanmin(follow_up.entry if follow_up else self.time, initial=np.inf)
-            if np.isfinite(earliest):
-                first_day = (
-                    as_date(self.start)
-                    if np.isfinite(self.start)
-                    else as_date(earliest).replace(month=1, day=1)
-                )
-                origin += day_number(first_day)
-        elif self.dated and follow_up:
-            origin, unit = follow_up.origin, YEAR
-        time = self.time - origin[0] if self.dated else self.time
+        origin, unit, first_day = self._clock(follow_up)
+        time = self.time - origin[0] if first_day else self.time
         if unit == YEAR:
-            time = (self.time - np.append(origin, np.nanmin(origin, initial=np.inf))[self.person]) / unit
+            # An unknown id gets any origin: the estimator will refuse it.
+            time = (time - np.append(origin, 0)[self.person]) / unit
         columns = {"id": self.ids, "time": time, **of_records}
         tables = {
             self.table: self.records.rows(columns, keep, compact=["id", "kind", "code", *coded(of_records)])

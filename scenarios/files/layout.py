@@ -25,6 +25,7 @@ _TOTAL_WORDS = (
 _TOTAL = rf"(?:grand |sub[- ]?)?(?:{_TOTAL_WORDS.replace(' ', '|')})(?:\s*[:(].*| for .*)?"
 _RULE = r"[-=_+][-=_+ ]*"
 _COMMENT = r"#[ a-z].*"
+_IN_DATES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun|utc|gmt"
 
 Score = Callable[[Sequence[str]], int]
 """How many of the columns that are sought a row would name, if it were the header."""
@@ -170,4 +171,5 @@ class Body:
 
 
 def _is_prose(text: str) -> bool:
-    return bool(re.search(r"[^\W\d]{2}", text) and re.search(r"[ :]", text))
+    """Whether a cell is several words, and not a date such as 15 March 2008."""
+    return bool(re.search(rf"\b(?!{_IN_DATES})[^\W\d]{{3}}", text, re.I) and re.search(r"[ :]", text))

@@ -318,3 +318,8 @@ def test_one_workbook_holds_events_and_people():
     tables = read(["age"], events={"file": "all.xlsx"}, people={"file": "all.xlsx"})
     assert columns(tables["people"])["age"] == pytest.approx([np.pi])
     assert columns(tables["events"])["time"] == [2, 3]
+
+
+def test_a_code_for_missing_spares_the_ids():
+    events = read(["cost"], events=file("e.csv", "id,time,cost", "999,1,999"), missing="999")["events"]
+    assert columns(events) == {"id": ["999"], "time": [1], "cost": [None]}

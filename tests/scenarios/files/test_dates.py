@@ -155,3 +155,8 @@ def test_an_unfinished_stay_without_destinations(tmp_path):
 def test_stays_that_are_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         stays(tmp_path, text, ["age"])
+
+
+def test_a_last_row_with_only_a_date_is_no_note(tmp_path):
+    rows = stays(tmp_path, "admission,discharge\n1 March 2008,9 March 2008\n5 March 2008,\n")
+    assert list(rows.frame["los"]) == [8, 4]
