@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from estimators.fit import Fit
-from estimators.joint.data import check_follow_up
+from estimators.joint.data import JointData, check_follow_up
 from estimators.joint.prediction import predict_survival
-from estimators.tables import People
+from estimators.tables import People, Table
 from sim.models.errors import InputError, listing
 from sim.models.joint import JointModel
 from sim.models.spec import Array
@@ -33,7 +33,8 @@ def _outcome_weights(exit: Array, died: Array, horizon: float) -> Array:
     moments, leaving = np.unique(exit[lost], return_counts=True)
     staying = len(exit) - np.searchsorted(np.sort(exit), moments, "right")
     followed = np.append(1, np.cumprod(staying / (staying + leaving)))
-    return np.divide(1, followed[np.searchsorted(moments, exit)], out=np.zeros(len(exit)), where=~lost)
+    chances = followed[np.searchsorted(moments, exit)]
+    return np.asarray(np.divide(1, chances, out=np.zeros(len(exit)), where=~lost))
 
 
 def _auc(risk: Array, cases: Array, controls: Array) -> float:
@@ -112,6 +113,15 @@ def prediction_accuracy(
     landmark: float,
     horizon: float,
 ) -> Accuracy:
-    """`score_survival` of a model's mean predictions. On the people it was fitted to, this flatters it."""
-    predicted = predict_survival(model, measurements, people, landmark=landmark, horizon=horizon, draws=0)
-    return score_survival(predicted.set_index("id")["mean"], people, landmark=landmark, horizon=horizon)
+    """`score_survival` of a model's mean predictions. On the people it was fitted to, this flatters it.
+
+    People with a missing covariate are counted in `left_out`.
+    """
+    model = model.model if isinstance(model, Fit) else model
+    name, table = model.marker.name, Table("measurements", measurements)
+    data = JointData.read(table, People.read(people), name, model.covariates).complete(model.covariates)
+    kept = data.tables(name)
+    predicted = predict_survival(model, *kept, landmark=landmark, horizon=horizon, draws=0)
+    accuracy = score_survival(predicted.set_index("id")["mean"], kept[1], landmark=landmark, horizon=horizon)
+    accuracy.metrics["left_out"] = len(people) - len(data.people)
+    return accuracy

@@ -27,9 +27,9 @@ TAILS = 12
 MAX_R_HAT = 1.01
 MAX_DRAWS = 1_000_000
 PRIORS = (
-    "Priors, assumed, on standardised coordinates: normal with SD {coefficient:g} for every coefficient and for "
-    "the log residual SD; normal with SD {root:g} for the Cholesky factor of the random effects' covariance "
-    "(half-normal on its diagonal); normal with SD {decay:g} for an estimated log decay."
+    "Priors, assumed, on standardised coordinates: normal with SD {coefficient:g} for every coefficient and "
+    "for the log residual SD; normal with SD {root:g} for the Cholesky factor of the random effects' "
+    "covariance (half-normal on its diagonal); normal with SD {decay:g} for an estimated log decay."
 )
 PRIOR_SD = {"coefficient": 5.0, "root": 2.5, "decay": 1.5}
 
@@ -67,7 +67,8 @@ class Posterior:
         return Summary("\n".join([f"{self.fit.title}, Bayesian", "", table, "", *self.remarks()]))
 
     def __repr__(self) -> str:
-        return f"<Posterior: {self.fit.title}; {len(self.draws):,} draws{'' if self.converged else '; NOT CONVERGED'}>"
+        state = "" if self.converged else "; NOT CONVERGED"
+        return f"<Posterior: {self.fit.title}; {len(self.draws):,} draws{state}>"
 
 
 class _Target:

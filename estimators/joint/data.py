@@ -89,6 +89,12 @@ class JointData:
         left_out = self.left_out | {"people with a missing covariate": int((~keep).sum())}
         return JointData(self.people.where(keep), readings, self.rows[theirs], left_out)
 
+    def tables(self, marker: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The measurements, with their values under the name `marker`, and the people."""
+        person, time, value = self.readings
+        measurements = pd.DataFrame({"id": self.people.ids.take(person), TIME: time, marker: value})
+        return measurements, self.people.table.frame
+
     @property
     def exit(self) -> Array:
         assert self.people.exit is not None
@@ -115,26 +121,29 @@ class JointData:
 
     def gap(self) -> float:
         """The usual time between one person's measurements; an eighth of the follow-up if there is none."""
-        # About 2,000 people say enough, and those with the same exits are the same whatever the row order.
-        exits = np.sort(self.exit)[:: 1 + len(self.exit) // 2000]
-        person, time, _ = self.readings.where(np.isin(self.exit, exits)[self.readings.person])
-        order = np.argsort(
-            person + (time - time.min(initial=0)) / (2 * np.abs(time).max(initial=0) + 1e-300) / 2
-        )
+        # About 2,000 people say enough. Chosen by their values, they are the same in any row order.
+        person, time, value = self.readings
+        highest = np.full(len(self.exit), -np.inf)
+        np.maximum.at(highest, person, value)
+        chosen = np.sort(highest)[:: 1 + len(highest) // 2000]
+        person, time, _ = self.readings.where(np.isin(highest, chosen)[person])
+        order = np.lexsort((time, person))
         gaps = np.diff(time[order])[np.diff(person[order]) == 0]
         return float(np.median(gaps[gaps > 0]) if gaps.any() else self.exit.max() / 8)
 
     def schedule(self, gap: float) -> Schedule:
-        """A schedule like that of these data, to three figures."""
+        """A schedule like that of these data; rounded, and without the extremes, which are somebody's own."""
         entry, exit, died = self.people.entry, self.exit, self.people.died
-        end = np.quantile(exit[exit > entry], 0.99)
-        lapses = np.sum(~died & (exit < 0.99 * end)) / np.sum(exit - entry)
-        first = np.clip(np.quantile(self.readings.time, 0.01), 0, end / 2)
-        earliest, latest = np.minimum(np.quantile(entry, [0.01, 0.99]), 0.9 * end)
-        end, gap, first, lapses, earliest, latest = (
-            float(f"{value:.3g}") for value in (end, gap, first, lapses, earliest, latest)
+        earliest, end = np.quantile(entry[exit > entry], 0.01), np.quantile(exit[exit > entry], 0.99)
+        span = end - earliest
+        lapses = np.sum(~died & (exit < end - span / 100)) / np.sum(exit - entry)
+        first = np.clip(np.quantile(self.readings.time, 0.01), 0, end - span / 2)
+        latest = np.clip(np.quantile(entry, 0.99), earliest, end - span / 10)
+        times = np.round([end, first, earliest, latest], 2 - int(np.floor(np.log10(span)))).tolist()
+        every, lapse_rate = float(f"{gap:.3g}"), float(f"{lapses:.3g}")
+        return Schedule(
+            follow_up=times[0], every=every, first=times[1], lapse_rate=lapse_rate, entry=times[2:]
         )
-        return Schedule(follow_up=end, every=gap, first=first, lapse_rate=lapses, entry=(earliest, latest))
 
 
 def check_follow_up(people: People) -> Array:

@@ -62,13 +62,13 @@ class Search:
         least = np.isin(np.arange(len(x)), self.squared) & (x <= LEAST_VARIANCE)
         return self.problem.model(self.coordinates(np.where(least, 0, x)))
 
-    def objective(self, fineness: Fineness, around: Array) -> Objective:
+    def objective(self, fineness: Fineness, around: Array, selected: bool = True) -> Objective:
         problem = self.problem
 
         def vector(x: Array) -> Array:
             return np.asarray(problem.origin + problem.scaling @ self.coordinates(x))
 
-        likelihood = Likelihood(problem.form, problem.sample, fineness, vector(around))
+        likelihood = Likelihood(problem.form, problem.sample, fineness, vector(around), selected)
 
         def score(x: Array) -> Score:
             chain = problem.scaling.copy()
@@ -91,16 +91,25 @@ class Refined(NamedTuple):
 def refine(search: Search) -> Refined:
     """Climb under ever finer quadrature, until the next leaves the top where it is."""
     bounds, x = search.bounds, search.start()
-    # The first grid was centred for no association at all, so it serves only to get near.
-    point = climb(search.objective(LADDER[0], x), x, bounds, tolerance=3, steps=60)
-    x, curvature = point.x, point.curvature
-    objective, slack = search.objective(LADDER[0], x), 0.005 * max(1, len(search.problem.sample.exit) / 300)
+    # A first, rough climb. Far from the top, the selection of late entrants would lead it up a long ridge.
+    x, _, curvature, _ = climb(
+        search.objective(LADDER[0], x, selected=False), x, bounds, tolerance=3, steps=60
+    )
+    objective = search.objective(LADDER[0], x)
+    reached = objective(x).value if search.problem.sample.entry.any() else -np.inf
+    slack = 0.005 * max(1, len(search.problem.sample.exit) / 300)
     for fineness, following in pairwise(LADDER):
-        point = climb(objective, x, bounds, curvature=curvature, steps=100)
-        x, curvature, last = point.x, point.curvature, following == LADDER[-1]
-        finer = search.objective(following, x)
-        check, free = finer(x), (x > bounds.low) & (x < bounds.high)
-        change = (check.gradient - point.score.gradient)[free]
+        point, last = climb(objective, x, bounds, curvature=curvature, steps=100), following == LADDER[-1]
+        finer = search.objective(following, point.x)
+        check = finer(point.x)
+        if not check.value > reached - 1000 * slack and not last:
+            # A coarse grid can understate the chance of living to entry, and the climb went up that error.
+            objective = search.objective(following, x)
+            reached = objective(x).value
+            continue
+        x, curvature, reached = point.x, point.curvature, check.value
+        free = (x > bounds.low) & (x < bounds.high)
+        change = np.nan_to_num(check.gradient - point.score.gradient)[free]
         guess = change @ np.linalg.lstsq(curvature[free][:, free], change, rcond=1e-12)[0]
         if last or (guess < SETTLED**2 and abs(check.value - point.score.value) < slack):
             optimum = maximise(objective, x, bounds, curvature=curvature)
@@ -151,6 +160,7 @@ def fit_joint(
     weight: Callable[[Array], Any] | Mapping[str, Sequence[float]] | None = None,
     baseline: str | None = None,
     knots: int | Sequence[float] | None = None,
+    start: float | None = None,
     like: JointModel | None = None,
 ) -> Fit[JointModel]:
     """Fit a mixed model for a marker jointly with a proportional hazard of death.
@@ -163,11 +173,20 @@ def fit_joint(
     weight: instead of `decay`, a function of the lag, or a table of `lags` and `values`.
     baseline: "spline" (the default), "weibull" or "piecewise".
     knots: how many inner knots to put at quantiles of the times of death, or the knots themselves.
+    start: when the hazard begins. By default 0; or the earliest entry, if that is long after 0.
     like: a model whose form replaces all these defaults. Its estimates are not used.
     """
     options = {"marker": marker, "random": random, "hazard": hazard, "association": association}
     problem = Problem(
-        measurements, people, like, weight, decay=decay, baseline=baseline, knots=knots, **options
+        measurements,
+        people,
+        like,
+        weight,
+        decay=decay,
+        baseline=baseline,
+        knots=knots,
+        start=start,
+        **options,
     )
     return fit_problem(problem)[0]
 
@@ -177,7 +196,8 @@ def fit_separate(measurements: pd.DataFrame, people: pd.DataFrame, **options: An
 
     They are the joint model without its association, so one fit holds both and is nested in the joint one.
     """
-    return fit_joint(measurements, people, **options | {"association": "none", "decay": None, "weight": None})
+    options.update(association="none", decay=None, weight=None)
+    return fit_joint(measurements, people, **options)
 
 
 def compare_associations(

@@ -39,8 +39,8 @@ def average_survival(
     """Fill `log_survival[i]`, and `moments[:, j, i]`: the posterior means of h, h x and h y.
 
     At the point (x, y) of the grid, person i's share of the cumulative hazard at time j is
-    h = weights[j, i] exp(level[j, i] + exposure[:2, j] . axes[:, :, i] . (x, y)), which is a factor in x times
-    a factor in y. The first `across` of `points` and `log_weights` are those of x, and the rest of y.
+    h = weights[j, i] exp(level[j, i] + exposure[:2, j] . axes[:, :, i] . (x, y)), a factor in x times a
+    factor in y. The first `across` of `points` and `log_weights` are those of x, and the rest of y.
     An empty `moments` is left alone.
     """
     times, people = level.shape

@@ -74,26 +74,33 @@ class Likelihood:
     """A function of a form's vector, whose quadrature is centred for the vector `around`.
 
     A late entrant's likelihood is divided by their chance of living to entry, which is the likelihood
-    of the same person unmeasured and censored there.
+    of the same person unmeasured and censored there. Without `selected`, their hazard merely starts at entry.
     """
 
-    def __init__(self, form: Form, sample: Sample, fineness: Fineness, around: Array) -> None:
-        self.form = form
+    def __init__(
+        self, form: Form, sample: Sample, fineness: Fineness, around: Array, selected: bool = True
+    ) -> None:
         self.timeline = Timeline(form, around, np.append(sample.exit, sample.entry), fineness.order)
         if not form.has_slope:
             fineness = fineness._replace(along=1)
+        # With nothing measured, the effects range over their whole prior.
+        wider = fineness._replace(across=3 * fineness.across)
         if not form.link.kinds:
-            fineness = fineness._replace(across=1, along=1)
+            fineness = wider = fineness._replace(across=1, along=1)
         curves, order = self.timeline.curves(around), np.argsort(sample.exit, kind="stable")
         self._blocks: list[tuple[_Block, Array, _Block | None]] = []
         for who in np.array_split(order, -(-len(order) // BLOCK)):
-            people, late, before = sample.histories.take(who), np.flatnonzero(sample.entry[who]), None
+            people, entry, before = sample.histories.take(who), sample.entry[who], None
             block = _Block(self.timeline, people, sample.exit[who], sample.died[who])
+            if len(late := np.flatnonzero(entry > form.template.start)) and selected:
+                before = _Block(
+                    self.timeline, people.take(late).unmeasured(), entry[late], np.zeros(len(late))
+                )
+                before.centre(around, curves, wider)
+            elif len(late):
+                unseen = self.timeline.up_to(entry)
+                block.weights[: len(unseen)] -= unseen
             block.centre(around, curves, fineness)
-            if len(late):
-                unmeasured = people.take(late).unmeasured()
-                before = _Block(self.timeline, unmeasured, sample.entry[who][late], np.zeros(len(late), bool))
-                before.centre(around, curves, fineness)
             self._blocks.append((block, late, before))
 
     def __call__(self, vector: Array, scored: bool = True) -> Score:

@@ -42,6 +42,7 @@ class JointOptions(Spec):
         | Annotated[tuple[NonNegative, ...], Field(max_length=MAX_KNOTS - 2)]
         | None
     ) = None
+    start: NonNegative | None = None
 
     @field_validator("random", mode="before")
     @classmethod
@@ -137,7 +138,7 @@ def tabulate(weight: Callable[[Array], Any], reach: float) -> Weight:
 
     def at(lags: Array) -> Array:
         try:
-            values = np.asarray(weight(lags), dtype=float) + np.zeros(len(lags))
+            values: Array = np.asarray(weight(lags), dtype=float) + np.zeros(len(lags))
         except (TypeError, ValueError):
             values = np.array([weight(lag) for lag in lags], dtype=float)  # It takes one number at a time.
         if not np.all(np.isfinite(values) & (values >= 0)):

@@ -146,7 +146,8 @@ class _Rung:
         shares = [0.5, (1 - level) / 2, (1 + level) / 2]
         chances = np.exp(np.minimum(chances, 0))
         weights = np.broadcast_to(weights, chances.shape)
-        return _weighted_quantiles(*(np.moveaxis(part, 0, -1).copy() for part in (chances, weights)), shares)
+        chances, weights = (np.moveaxis(part, 0, -1).copy() for part in (chances, weights))
+        return _weighted_quantiles(chances, weights, shares)
 
 
 def _hazards(curves: Curves, paths: Array, log_ratio: Array, rows: int, precision: type = float) -> Array:
@@ -239,7 +240,7 @@ def predict_marker(
     time: float | Sequence[float] | Array,
     landmark: float | str | None = None,
 ) -> pd.DataFrame:
-    """Each person's most likely true marker at each `time`, given their history and survival to the landmark."""
+    """Each person's most likely true marker at each `time`, given what is known at the landmark."""
     form, cohort, histories, landmarks = _histories(model, measurements, people, landmark)
     when, vector = np.atleast_1d(np.asarray(time, dtype=float)), form.vector(_estimates(form))
     timeline, paths = Timeline(form, vector, landmarks, LADDER[1].order), []

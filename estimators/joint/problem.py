@@ -14,7 +14,7 @@ from estimators.joint.likelihood import Sample
 from estimators.joint.options import DEATHS_FOR_SPLINE, JointOptions, choose_knots, default_decay, tabulate
 from estimators.tables import People, Table, TableError
 from sim.models.errors import InputError
-from sim.models.joint import MIN_SHAPE, TIME, JointModel
+from sim.models.joint import MIN_SHAPE, TIME, JointModel, Weight
 from sim.models.population import Population
 from sim.models.spec import Array
 from sim.models.terms import INTERCEPT, columns_of
@@ -42,7 +42,7 @@ class Problem:
         weight: Any = None,
         **keywords: Any,
     ) -> None:
-        function = weight if callable(weight) and not hasattr(weight, "lags") else None
+        function = weight if callable(weight) and not isinstance(weight, Weight) else None
         if isinstance(keywords.get("knots"), np.ndarray | pd.Series):
             keywords["knots"] = keywords["knots"].tolist()
         options = JointOptions.parse(keywords | {"weight": None if function else weight})
@@ -75,6 +75,7 @@ class Problem:
             "hazard": dict.fromkeys(self._hazard.terms, 0),
             "association": self._association(options, like, function),
             "baseline": self._baseline(options, like),
+            "start": self._start(options, like),
             "levels": self._mean.levels | self._hazard.levels,
         }
         self.form = Form(JointModel.parse(template), data.exit.max(), time.mean(), time.std() or 1)
@@ -118,14 +119,27 @@ class Problem:
             )
         return link | {"decay": decay, "decay_estimated": options.decay == "estimate"}
 
+    def _start(self, options: JointOptions, like: JointModel | None) -> float:
+        """Time 0; but on a clock such as age, the data say nothing of who died in all the years before."""
+        earliest, end = self.data.people.entry.min(), self.data.exit.max()
+        if options.start is not None or like:
+            start = like.start if like and options.start is None else options.start or 0
+            if start > earliest:
+                raise InputError(f"start: people enter from time {earliest:g}. Make it no later than that.")
+            return start
+        if earliest <= end / 4:
+            return 0
+        step = 10 ** np.floor(np.log10((end - earliest) / 10))
+        start = min(float(f"{earliest // step * step:.10g}"), earliest)
+        self.notes.append(
+            f"Nobody was followed before time {start:g}, so the hazard starts there, and the random effects "
+            "are those of people alive then. Set `start` to choose another time."
+        )
+        return float(start)
+
     def _baseline(self, options: JointOptions, like: JointModel | None) -> dict[str, Any]:
         people, exit = self.data.people, self.data.exit
         kind, deaths = options.baseline or (like.baseline.kind if like else "spline"), exit[people.died]
-        if (earliest := people.entry.min()) > exit.max() / 4:
-            self.notes.append(
-                f"Nobody was followed before time {earliest:.3g}, so the hazard until then is extrapolated. "
-                "The random effects are those of people alive at time 0."
-            )
         if kind == "weibull":
             people.table.refuse(
                 people.died & (exit == 0),
@@ -137,7 +151,7 @@ class Problem:
             return like.baseline.to_data()
         if kind == "spline" and options.knots is None and len(np.unique(deaths)) < DEATHS_FOR_SPLINE:
             self.notes.append(
-                f"With under {DEATHS_FOR_SPLINE} distinct times of death, the baseline is a constant, not a spline."
+                f"With under {DEATHS_FOR_SPLINE} distinct times of death, the baseline is a constant."
             )
             return {"piecewise": {"log_rates": [0]}}
         knots = choose_knots(kind, options.knots, deaths, exit.max()).tolist()

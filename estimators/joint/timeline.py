@@ -35,7 +35,8 @@ def _rule(order: int) -> tuple[Array, Array, Array, Array]:
 
 def _edges(form: Form, vector: Array, end: float, earliest: float, also: Sequence[float]) -> Array:
     """Panels within which the hazard is smooth."""
-    cuts = [0, end, *also, *form.baseline.knots, *form.shapes.bends()]
+    start = form.template.start
+    cuts = [start, end, *also, *form.baseline.knots, *form.shapes.bends()]
     if form.baseline.weibull:
         # Ever shorter towards the singularity, until the first is too short for anything else to vary.
         steps = np.ceil(np.log(max(end / earliest, 1000)) / np.log(4))
@@ -45,10 +46,9 @@ def _edges(form: Form, vector: Array, end: float, earliest: float, also: Sequenc
     if weight := form.link.weight:
         jumps = np.abs(np.diff(weight.values)) > 0.05 * max(weight.values)
         cuts += list(np.array(weight.lags[1:])[jumps][:8])
-    edges = np.unique(np.clip(cuts, 0, end))
-    parts = [
-        np.linspace(a, b, int(np.ceil((b - a) / end * MIN_PANELS - 1e-9)) + 1) for a, b in pairwise(edges)
-    ]
+    edges = np.unique(np.clip(cuts, start, end))
+    widest = (end - start) / MIN_PANELS
+    parts = [np.linspace(a, b, int(np.ceil((b - a) / widest - 1e-9)) + 1) for a, b in pairwise(edges)]
     return np.unique(np.concatenate([edges, *parts]))
 
 
@@ -62,7 +62,7 @@ class Timeline:
         self, form: Form, vector: Array, limits: Array, order: int, cuts: Sequence[float] = ()
     ) -> None:
         self.form, self.order = form, order
-        end = float(limits.max(initial=0)) or 1.0
+        end = max(limits.max(), form.template.start * 1.001) or 1.0
         self.edges = _edges(form, vector, end, limits[limits > 0].min(initial=end), cuts)
         nodes, weights, self._lagrange, self._integrals = _rule(order)
         self._half = np.diff(self.edges) / 2
@@ -80,9 +80,9 @@ class Timeline:
         return panel, columns.reshape(len(columns) * self.order, len(times))
 
     def up_to(self, times: Array) -> Array:
-        """A column of weights per time that integrates from 0 to it. Rows that none needs are cut off."""
+        """A column of weights per time that integrates up to it. Rows that none needs are cut off."""
         panel, weights = self._spread(times, self._integrals, None)
-        weights *= np.where(times > 0, self._half[panel], 0)
+        weights *= np.where(times > self.edges[0], self._half[panel], 0)
         whole = np.arange(len(weights))[:, None] < panel * self.order
         np.copyto(weights, self._weights[: len(weights), None], where=whole)
         return weights
@@ -95,7 +95,7 @@ class Timeline:
         parts = self.form.parts
         slopes, features = self._basis, self._features(vector)
         log_baseline = slopes @ vector[parts.baseline]
-        if self.form.baseline.weibull:
+        if self.form.baseline.weibull and not self.edges[0]:
             # On the first panel, the baseline's exact mean.
             slopes, log_width, shape = slopes.copy(), np.log(self.edges[1]), vector[-1] + 1
             log_baseline[: self.order] = vector[-2] + vector[-1] * log_width - np.log(shape)

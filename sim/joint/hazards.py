@@ -12,7 +12,7 @@ from sim.models.spec import Array
 NODES, WEIGHTS = legendre.leggauss(16)
 TO_SERIES = np.linalg.inv(legendre.legvander(NODES, len(NODES) - 1))
 TO_INTEGRAL = legendre.legint(TO_SERIES, lbnd=-1)
-TOLERANCE = 1e-11
+TOLERANCE = 1e-12
 """On the last terms of a hazard's series, as a share of the person's allowance. The error is far smaller."""
 
 
@@ -78,6 +78,7 @@ class Hazards:
     ) -> tuple[Array, Array]:
         """From `start` to `end`: when each person's allowance ran out (or infinity), and what is left."""
         death, left = np.full(len(allowance), np.inf), allowance.copy()
+        start = max(start, self.model.start)
         edges = [start, *self.breaks[(self.breaks > start) & (self.breaks < end)], end]
         panels = [(a, b, np.arange(len(left))) for a, b in pairwise(edges) if b > a][::-1]
         while panels:

@@ -263,6 +263,8 @@ class JointModel(Model):
     hazard: Effects = Field(default_factory=dict)
     association: Association = Field(default_factory=Association)
     baseline: Baseline
+    start: NonNegative = 0
+    """The hazard begins here, so the random effects are normal among those alive at this time."""
     schedule: Schedule | None = None
     """How the data that it was fitted to were observed, roughly: the simulator's default."""
 

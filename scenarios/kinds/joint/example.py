@@ -73,11 +73,11 @@ class Example(Spec):
         headings = [clock.capitalize(), "Mean", "Median", "95% from", "to", "Survival alone"]
         text = (
             f"For {self.label}, the chance of living to {end} is {table['mean'].iloc[0]:.0%} at the first "
-            f"measurement and {table['mean'].iloc[-1]:.0%} at the last. The survival model alone, which cannot "
+            f"measurement and {table['mean'].iloc[-1]:.0%} at the last. Survival alone, which cannot "
             f"see the marker, then says {table['survival_alone'].iloc[-1]:.0%}."
         )
         caption = (
-            "Left of the dotted line: the measurements, the most likely true path, and the area under it that "
+            "Left of the dotted line: the measurements, the likeliest true path, and the area under it that "
             "the hazard sums, if any. Right of it: the median chance of survival, with its 95% interval."
         )
         grid = Grid(

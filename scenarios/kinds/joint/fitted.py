@@ -52,13 +52,10 @@ def _as_fitted(model: JointModel, tables: Mapping[str, pd.DataFrame]) -> tuple[p
     """The measurements (as `marker`) and the people that the fit used."""
     table, people = Table("measurements", tables["measurements"]), People.read(tables["people"])
     data = JointData.read(table, people, model.marker.name, model.covariates).complete(model.covariates)
-    measurements = pd.DataFrame(dict(zip(("id", "time", "marker"), data.readings, strict=True)))
-    follow_up = {
-        "id": range(len(data.people)),
-        "entry": data.people.entry,
-        "died": data.people.died.astype(int),
-    }
-    return measurements, data.people.table.frame.assign(**follow_up, exit=data.exit)
+    measurements, kept = data.tables("marker")
+    return measurements, kept.assign(
+        entry=data.people.entry, exit=data.exit, died=data.people.died.astype(int)
+    )
 
 
 class JointFitScenario(FitScenario):

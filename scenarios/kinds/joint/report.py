@@ -36,7 +36,7 @@ def _grid(caption: str, table: pd.DataFrame, headings: Sequence[str], **formats:
 
 def with_unchecked(section: Section, unchecked: Sequence[str]) -> Section:
     reason = (
-        f"Shown and not checked: {listing(unchecked, 12)}. A spline's outer coefficients rest on a handful of "
+        f"Shown and not checked: {listing(unchecked, 12)}. A spline's outer coefficients rest on few "
         "deaths, and a spread or decay near the edge of its range has no normal interval."
     )
     return Section(section.title, [*section.blocks, reason]) if unchecked else section
@@ -79,8 +79,8 @@ def bias_section(biases: pd.DataFrame) -> Section:
 
 def gain_section(gains: pd.DataFrame, landmark: float, horizon: float, people: int) -> Section:
     text = (
-        f"Each fit was tried on a new cohort of {people:,}. For those still followed at time {landmark:g}, it "
-        f"predicted survival to time {horizon:g} from the measurements until then. Scores allow for censoring."
+        f"Each fit was tried on a new cohort of {people:,}. For those followed at time {landmark:g}, it "
+        f"predicted survival to time {horizon:g} from the marker until then. Scores allow for censoring."
     )
     headings = ["Measure", "Joint model", "Survival alone", "Gain", "Monte Carlo error"]
     formats = {"joint": ".4f", "separate": ".4f", "gain": ".5f", "mcse": ".5f"}
@@ -92,9 +92,9 @@ def gain_section(gains: pd.DataFrame, landmark: float, horizon: float, people: i
 def side_by_side(joint: Fit[JointModel], separate: Fit[JointModel]) -> Section:
     statistic, p_value, df = joint.compare_lr_test(separate)
     parts = [fit.table()[["estimate", "se"]] for fit in (joint, separate)]
-    table = parts[0].join(parts[1], rsuffix="_apart").filter(regex=r"^(?!baseline\.)", axis=0)
+    table = parts[0].join(parts[1].add_suffix("_apart")).filter(regex=r"^(?!baseline\.)", axis=0)
     text = (
-        "The separate analyses are a mixed model that ignores who dies, and a survival model that ignores the "
+        "The separate analyses are a mixed model blind to who dies, and a survival model blind to the "
         f"marker. The likelihood-ratio statistic against them is {statistic:,.1f} on {df} "
         f"degree{'s' * (df > 1)} of freedom ({p_text(p_value)})."
     )
@@ -136,10 +136,10 @@ def accuracy_section(joint: Accuracy, alone: Accuracy, landmark: float, horizon:
             axis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
 
     text = (
-        f"Of the {counts['at_risk']:,.0f} people followed at time {landmark:g}, {counts['deaths']:,.0f} died by "
-        f"time {horizon:g} and {counts['censored']:,.0f} left before it. Allowing for those who left, the risk was "
+        f"Of the {counts['at_risk']:,.0f} people followed at time {landmark:g}, {counts['deaths']:,.0f} died "
+        f"by time {horizon:g} and {counts['censored']:,.0f} left before it. Allowing for them, the risk was "
         f"{counts['observed_risk']:.1%}; from the measurements up to time {landmark:g}, the model said "
-        f"{counts['predicted_risk']:.1%}. It was fitted to these people, so expect a little less on new ones."
+        f"{counts['predicted_risk']:.1%}. It was fitted to these people, and will score worse on new ones."
     )
     table = (
         pd.DataFrame({"joint": joint.metrics, "alone": alone.metrics}).loc[list(MEASURES)].rename(MEASURES)

@@ -169,8 +169,8 @@ class JointScenario(RecoveryScenario):
         keys = [
             KeyFigure(
                 f"Mean estimate of {name}",
-                f"{measures['estimate'][name, 'mean']:.3g}",
-                f"the truth is {value:.4g}, which {measures['estimate'][name, 'coverage']:.1%} of intervals cover",
+                f"{measures['estimate'][name, 'mean']:#.4g}",
+                f"the truth is {value:.4g}; coverage {measures['estimate'][name, 'coverage']:.1%}",
             )
             for name, value in self.truth().items()
             if name.startswith("association.") or name == "decay"

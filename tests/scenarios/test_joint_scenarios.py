@@ -1,0 +1,118 @@
+import json
+from functools import partial
+
+import numpy as np
+import pytest
+
+import scenarios
+from scenarios.recovery import RecoveryScenario
+from scenarios.runner import Runner
+from sim.models import InputError
+
+SMALL = {
+    "kind": "joint",
+    "replications": 8,
+    "people": 400,
+    "expect": ["separate_bias", "better_prediction"],
+    "model": {
+        "marker": {"name": "log(bili)", "effects": {"Intercept": 0.5, "time": 0.15}, "sd": 0.4},
+        "random": {"intercept": 0.8, "slope": 0.2, "correlation": 0.3},
+        "hazard": {"sex[m]": 0.4},
+        "association": {"value": 1.2},
+        "baseline": -4.0,
+    },
+    "population": {"sex": {"categories": {"f": 0.5, "m": 0.5}}},
+    "schedule": {"follow_up": 8, "every": 1, "lapse_rate": 0.05},
+}
+
+
+def failed(changes):
+    checks = scenarios.run(SMALL, set=changes, workers=1).checks
+    return " | ".join(checks["name"][~checks["passed"]])
+
+
+def test_a_right_method_passes():
+    assert not failed({})
+
+
+def test_a_wrong_method_fails_recovery():
+    assert "mean of sd.residual" in failed({"fit.random": "1", "expect": []})
+
+
+def test_without_an_association_nothing_is_gained():
+    names = failed({"model.association.value": 0, "model.baseline": -2.5})
+    assert all(part in names for part in ("analyses are biased", "gain in auc", "gain in squared_error"))
+
+
+def test_the_preset_has_about_the_published_deaths_and_draws_its_example(tmp_path):
+    people = scenarios.simulate("insured-survival", set={"people": 39_137})["people"]
+    assert people["died"].mean() == pytest.approx(0.08, abs=0.01)
+    outcome = scenarios.run("insured-survival", replications=2, set={"people": 1500}, workers=1, out=tmp_path)
+    example = outcome.tables["example"]
+    assert example["age"].tolist() == [80.5, 81.5, 82.5, 83.5]
+    assert ((example["low"] < example["median"]) & (example["median"] < example["high"])).all()
+    assert "At age 83.5" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_files_are_fitted_and_their_model_simulates_again(tmp_path):
+    days = {"model.baseline": -4 - np.log(365), "model.marker.effects.time": 0.15 / 365}
+    days |= {"model.random.slope": 0.2 / 365, "schedule": {"follow_up": 2920, "every": 365}}
+    data = {}
+    for name, table in scenarios.simulate(SMALL, set=days).items():
+        if "log(bili)" in table:
+            table["bili"] = np.exp(table.pop("log(bili)"))
+        table.assign(id=table["id"].map("nhs{}".format)).to_csv(tmp_path / f"{name}.csv", index=False)
+        data[name] = {"file": str(tmp_path / f"{name}.csv")}
+    fit = {"marker": "log(bili) ~ time", "hazard": "sex"}
+    outcome = scenarios.run({"kind": "fit_joint", "data": data, "fit": fit}, out=(out := tmp_path / "out"))
+    assert abs(outcome.fit.params["association.value"] - 1.2) < 3 * outcome.fit.bse["association.value"]
+    assert json.loads((out / "summary.json").read_text())["accuracy"]["auc"] > 0.75
+    assert not any("nhs1" in path.read_text("utf-8") for path in out.iterdir() if path.is_file())
+    again = {"kind": "joint", "model": {"file": str(out / "model.toml")}}
+    assert scenarios.run(again, replications=4, workers=1).passed
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"population": {}}, "needs the covariate 'sex'"),
+        ({"prediction.horizon": 20}, "within the follow-up"),
+        ({"schedule.evry": 1}, "Did you mean 'every'"),
+        ({"schedule.every": 1e-9}, "limits are"),
+    ],
+)
+def test_bad_scenarios_are_refused_before_any_work(changes, message):
+    with pytest.raises(InputError, match=message):
+        scenarios.load(SMALL, changes)
+
+
+@pytest.mark.slow
+def test_insured_survival_passes():
+    assert scenarios.run("insured-survival").passed
+
+
+@pytest.mark.slow
+def test_the_association_is_covered_over_a_thousand_replications():
+    scenario = scenarios.load("insured-survival")
+    with Runner(scenario.seed) as runner:
+        done = runner.replicate("Coverage", partial(RecoveryScenario.replication, scenario), 1000)
+    rows = done.rows[done.rows["estimand"] == "association.weighted"]
+    coverage = np.sum((rows["low"] < 1.462) & (rows["high"] > 1.462)) / 1000
+    assert abs(coverage - 0.95) <= 0.015 + 2 * np.sqrt(0.95 * 0.05 / 1000)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("changes", "estimand"),
+    [
+        ({"schedule.entry": [0, 5], "people": 1000}, "association.value"),
+        (
+            {"model.association": {"weighted": 0.8, "decay": 0.5}, "fit.decay": "estimate", "people": 4000},
+            "decay",
+        ),
+    ],
+)
+def test_delayed_entry_and_an_estimated_decay_are_recovered(changes, estimand):
+    outcome = scenarios.run(SMALL, set=changes, replications=200)
+    assert f"Recovery: coverage of {estimand}" in set(outcome.checks["name"])
+    assert outcome.passed
