@@ -1,6 +1,7 @@
 """Dynamic prediction: the chance of living to a horizon, given a history up to a landmark."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -36,9 +37,8 @@ def _histories(
     """What is known of each person at their landmark."""
     model = model.model if isinstance(model, Fit) else model
     # How follow-up ended is not known at the landmark, and need not be there.
-    cohort = People.read(
-        Table("people", people).frame.drop(columns=["entry", "exit", "died"], errors="ignore")
-    )
+    table = Table("people", people)
+    cohort = replace(People.read(table.column("id").to_frame()), table=table)
     data = JointData.read(Table("measurements", measurements), cohort, model.marker.name, model.covariates)
     frame, readings = data.people.table.frame, data.readings
     model.check_people(frame)
@@ -46,7 +46,7 @@ def _histories(
     if landmark is None:
         np.maximum.at(landmarks, readings.person, readings.time)
     else:
-        landmarks += Table("people", people).numbers(landmark) if isinstance(landmark, str) else landmark
+        landmarks += table.numbers(landmark) if isinstance(landmark, str) else landmark
     if not np.all(np.isfinite(landmarks) & (landmarks >= 0)):
         raise InputError("landmark: give a time of 0 or more.")
     form = Form(model, landmarks.max() or 1)

@@ -71,7 +71,7 @@ class JointCohort:
             self._people.insert(0, "id", np.arange(1, size + 1))
         if "entry" not in people:
             self._people["entry"] = self._streams("joint", "entry").uniform(*self.schedule.entry, size)
-        self._entry = self._people.pop("entry").to_numpy(float)
+        self._entry = self._people["entry"].to_numpy(float)
         if not np.all((self._entry >= 0) & (self._entry < self.schedule.follow_up)):
             raise InputError("people: every `entry` must be at least 0 and before `follow_up`. Correct it.")
         with np.errstate(divide="ignore"):
@@ -170,7 +170,7 @@ class JointCohort:
                 "died": (self._death <= self._leaving).astype(int),
             }
         )
-        return JointTables(measurements, follow_up.join(self._people.drop(columns="id")))
+        return JointTables(measurements, follow_up.join(self._people.drop(columns=["id", "entry"])))
 
 
 def simulate_joint(

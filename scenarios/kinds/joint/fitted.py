@@ -131,7 +131,7 @@ class JointFitScenario(FitScenario):
         model: JointModel, measurements: pd.DataFrame, people: pd.DataFrame, unit: str, streams: Streams
     ) -> Section:
         start, end = people["entry"].min(), people["exit"].max()
-        like = people.loc[people["entry"] < end, ["entry", *model.covariates]]
+        like = people.loc[people["entry"] < end, list(dict.fromkeys(["entry", *model.covariates]))]
         like = like.sort_values(list(like)).iloc[
             np.linspace(0, len(like), SIMULATED, endpoint=False).astype(int)
         ]
