@@ -155,12 +155,15 @@ class _Problem:
             unknown = layout.working(layout.trickle * np.eye(layout.intensities)[dead_ends])
             unknown = np.pad(unknown, [(0, 0), (0, layout.size - layout.intensities)])
             optimum = replace(optimum, flat=np.vstack([optimum.flat, unknown]))
+        categorical = [*layout.levels, layout.structure.entry_by]
         shape = "Coxian" if layout.structure.is_coxian else "Phase-type"
         return Fit.at(
             optimum,
             partial(layout.model, dead_ends=dead_ends),
             extras={
-                "population": Population.describe(self.table.frame[columns]) if columns else None,
+                "population": Population.describe(self.table.frame[columns], categorical)
+                if columns
+                else None,
                 "levels": layout.levels,
             },
             title=f"{shape} stay with {phases} phase{'s' * (phases > 1)}",

@@ -21,6 +21,8 @@ FORMAT_VERSION = 1
 def current_format(data: dict[str, Any]) -> dict[str, Any]:
     """A scenario's or model's data in today's format. Migrations belong here."""
     version = data.get("format_version", FORMAT_VERSION)
+    if not isinstance(version, int):
+        raise InputError(f"format_version is {version!r}. Write a whole number, without quotes.")
     if version != FORMAT_VERSION:
         raise InputError(
             f"format_version is {version!r}, and this release reads {FORMAT_VERSION}. Upgrade Truthbed."
@@ -85,6 +87,8 @@ class Model(Spec):
     def save(self, path: str | Path) -> None:
         """Write the model, with the covariance of its estimates, as TOML."""
         data = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        # The covariance is long, so it goes last.
+        data = dict(sorted(data.items(), key=lambda item: item[0] == "uncertainty"))
         with atomically(Path(path)) as draft:
             draft.write_text(
                 tomli_w.dumps({"format_version": FORMAT_VERSION, "kind": self.kind} | data), "utf-8"

@@ -1,6 +1,6 @@
 """A case mix: the law of people's covariates."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -205,11 +205,11 @@ class Population(Spec):
         return self._at(grid), np.prod(np.meshgrid(*(w for _, w in nodes), indexing="ij"), axis=0).ravel()
 
     @classmethod
-    def describe(cls, table: pd.DataFrame) -> Self:
+    def describe(cls, table: pd.DataFrame, categorical: Container[str] = ()) -> Self:
         """Independent covariates with the margins of `table`. It keeps nobody's row."""
         laws: dict[str, Any] = {}
         for name, values in table.items():
-            if values.dtype.kind not in "iuf":
+            if values.dtype.kind not in "biuf" or name in categorical:
                 codes, names = labels(values)
                 laws[name] = {"categories": dict(zip(names, np.bincount(codes) / len(codes), strict=True))}
                 continue

@@ -46,7 +46,9 @@ class Factor(NamedTuple):
 def labels(values: Any) -> tuple[Array, list[str]]:
     """Each value's position among the distinct ones (-1 where missing), and those as text."""
     codes, distinct = pd.factorize(values if isinstance(values, pd.Series) else np.asarray(values), sort=True)
-    return codes, [str(int(x)) if isinstance(x, float) and x.is_integer() else str(x) for x in distinct]
+    return codes, [
+        str(int(x)) if isinstance(x, float | bool | np.bool_) and x % 1 == 0 else str(x) for x in distinct
+    ]
 
 
 def level_term(column: str, level: str) -> str:
