@@ -6,6 +6,7 @@ import pytest
 from scipy import integrate, linalg, stats
 
 from sim import simulate_network, simulate_stays
+from sim.flow.engine import run_flow
 from sim.flow.patients import draw_patients
 from sim.flow.plan import Plan
 from sim.models import InputError, Network, PhaseType
@@ -109,7 +110,7 @@ def test_arrivals_follow_hour_weekday_month_growth_and_surge_together():
     ).arrived
     minutes = pd.date_range("2027-01-12", periods=450 * 144, freq="10min")
     day = (np.arange(len(minutes)) + 0.5) / 144 - 50
-    rate = 60 * hourly[minutes.hour] / hourly.mean() * weekdays[minutes.weekday] / weekdays.mean()
+    rate = 60 * hourly[minutes.hour] / hourly.mean() * weekdays[minutes.day_of_week] / weekdays.mean()
     rate *= monthly[minutes.month - 1] / monthly[pd.date_range("2024", "2027-12-31").month - 1].mean()
     rate *= 1.8 ** (day / 365.25) * np.where((day > 29) & (day < 60.5), 3, 1)
     rescaled = np.interp(times, np.append(-50, day + 0.5 / 144), np.append(0, np.cumsum(rate) / 144))
@@ -129,10 +130,10 @@ def test_changing_arrivals_into_unlimited_beds_give_the_poisson_occupancy_of_the
         t_eval=days,
         max_step=0.02,
     )
-    seen = []
+    seen, plan = [], Plan(ward, 13.5)
     for seed in range(runs):
-        visits = simulate_network(ward, days=13.5, rng=seed)
-        seen.append([((visits["admitted"] <= day) & ~(visits["left"] <= day)).sum() for day in days])
+        flow = run_flow(plan, draw_patients(plan, Streams(seed)))
+        seen.append([np.sum((flow.admitted <= day) & (flow.left > day)) for day in days])
     for counts, mean in zip(np.transpose(seen), solution.y.sum(axis=0), strict=True):
         assert near(counts.sum(), runs * mean)
         assert RARE < stats.chi2.sf((runs - 1) * counts.var(ddof=1) / mean, runs - 1) < 1 - RARE

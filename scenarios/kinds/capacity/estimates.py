@@ -99,14 +99,16 @@ class Averager:
 
     def __init__(self, sizes: Array, controls: list[Array] | None = None) -> None:
         root, shares = np.sqrt(sizes), sizes / sizes.sum()
-        usable = [control / control.std() for control in controls or () if control.std() > 1e-9]
-        for count in range(min(len(usable), len(sizes) // BATCHES_PER_CONTROL), -1, -1):
-            design = np.column_stack([np.ones(len(sizes)), *usable[:count]])
-            solver = np.linalg.pinv(design * root[:, None]) * root
-            fitted = design @ solver
-            if fitted.diagonal().max() < MAX_LEVERAGE and np.linalg.matrix_rank(design, 1e-6) == count + 1:
-                break
-        self.controls, self.df = count, max(len(sizes) - 1 - count, 1)
+        design = np.ones((len(sizes), 1))
+        for control in controls or ():
+            if control.std() > 1e-9 and design.shape[1] <= len(sizes) // BATCHES_PER_CONTROL:
+                wider = np.column_stack([design, control / control.std()])
+                basis, spreads, _ = np.linalg.svd(wider * root[:, None], full_matrices=False)
+                if spreads[-1] > 1e-6 * spreads[0] and np.sum(basis**2, axis=1).max() < MAX_LEVERAGE:
+                    design = wider
+        solver = np.linalg.pinv(design * root[:, None]) * root
+        fitted = design @ solver
+        self.controls, self.df = design.shape[1] - 1, max(len(sizes) - design.shape[1], 1)
         # Row g gives how far the estimate moves when batch g is left out.
         with np.errstate(invalid="ignore", divide="ignore"):
             moves = (solver[0] / (1 - fitted.diagonal()))[:, None] * (np.eye(len(sizes)) - fitted)

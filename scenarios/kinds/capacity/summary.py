@@ -4,22 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
+from scenarios.kinds.capacity.controls import of_steady_demand
 from scenarios.kinds.capacity.estimates import Averager, Estimate, Sums
 from scenarios.kinds.capacity.questions import EVERYWHERE, QUANTILES
 from scenarios.kinds.capacity.sources import COHORT_TOTALS, CohortSource
 from scenarios.kinds.capacity.tally import Block, Count, Run
-from scenarios.kinds.capacity.theory import demand_of, due
+from scenarios.kinds.capacity.theory import due
 from sim.models.network import Beds
 from sim.models.spec import Array
-from sim.models.traffic import poisson_pmf
 
 Key = tuple[str, str | None, str]
 """A ward or pool, a class or None for all of them, and a measure."""
-
-# Rarer than this many full spells a batch, a control for the tail is too skewed to trust.
-MIN_FULL_SPELLS = 2
 
 
 @dataclass(frozen=True)
@@ -50,16 +46,10 @@ class Summary:
             return Averager(
                 self.sums.sizes, [self.counts(Count.days_due)[u].sum(axis=0) - bed_days, arrivals]
             )
-        load, beds = demand_of(plan, u), plan.unit_beds(u)
-        shares = self.sums.row(Block.DEMAND, u, int(load + 12 * load**0.5) + 30)
-        levels = np.arange(len(shares))
-        surprise = shares - poisson_pmf(levels, load)[:, None]
-        shapes = [levels]
-        if 0 < beds < len(levels) and load:
-            full = special.pdtrc(np.ceil(beds) - 1, load)
-            if min(full, 1 - full) * visits / load * self.sums.sizes.min() >= MIN_FULL_SPELLS:
-                shapes = [np.maximum(levels - beds + 1, 0), levels, levels >= beds]
-        return Averager(self.sums.sizes, [*(shape @ surprise for shape in shapes), arrivals])
+        shares, spells = self.sums.row(Block.DEMAND, u), self.sums.row(Block.SPELLS, u, 2)
+        return Averager(
+            self.sums.sizes, of_steady_demand(plan, u, shares, spells, arrivals, self.sums.sizes.min())
+        )
 
     def delays(self, w: int, most: int = 0) -> dict[str, Estimate]:
         """For each number of beds from 0, up to `most` at least. Never controlled: they are the controls."""

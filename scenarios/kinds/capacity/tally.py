@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from scenarios.kinds.capacity.controls import busy_spells
 from scenarios.kinds.capacity.questions import Target
 from scenarios.kinds.capacity.sources import COHORT_TOTALS, CohortSource, Replay
 from sim.flow.engine import GAVE_UP, TURNED_AWAY, Flow, run_flow
@@ -36,9 +37,11 @@ class Block(enum.IntEnum):
     """By target: met and missed, both again with unlimited beds, and the squares of those four."""
     COHORT = 6
     GRIDLOCK = 7
-    SNAPSHOT = 8
+    SPELLS = 8
+    """By ward, its two controls for long busy spells."""
+    SNAPSHOT = 9
     """1 at the level seen, by ward or pool and time. This block and the next are not kept by batch."""
-    QUEUE = 9
+    QUEUE = 10
 
 
 Count = enum.IntEnum(
@@ -235,6 +238,7 @@ class _Tally:
             here = np.flatnonzero(patients.ward == w)
             starts, stays = patients.due[here], patients.stay[here]
             if self.run.steady:
+                yield Block.SPELLS, w, busy_spells(plan, patients, w)
                 # What runs past the end comes round again at the start. Demand is then stationary
                 # from the first day, and its mean is exact however short the warm-up.
                 lap = plan.warm_up + days

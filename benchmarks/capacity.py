@@ -1,0 +1,137 @@
+"""Patient flow, beside textbook SimPy, Ciw and simmer."""
+
+import importlib.util
+import math
+import random
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import simpy
+
+import scenarios
+from sim import simulate_network, simulate_stays
+from sim.models import Network, PhaseType
+
+BEDS, MEAN, SD = 30, 7.4, 8.6
+RATE = 0.9 * BEDS / MEAN
+WARD = {
+    "arrivals": {"patients": {"rate": RATE, "to": "ward"}},
+    "wards": {"ward": {"beds": BEDS, "stay": {"lognormal": {"mean": MEAN, "sd": SD}}}},
+}
+SPREAD = math.sqrt(math.log1p((SD / MEAN) ** 2))
+CENTRE = math.log(MEAN) - SPREAD**2 / 2
+DAYS = 20_000
+# The published study is the preset's base case.
+PUBLISHED = {"what_if": {}, "expect": []}
+
+
+def preset(name, replications, **changes):
+    return lambda scale: (
+        lambda: scenarios.run(name, replications=replications * scale, set=changes, workers=1)
+    )
+
+
+def bed_search(scale):
+    goal = {"find_beds": {"ward": {"measure": "p_wait", "at_most": 0.05}}}
+    return lambda: scenarios.run(
+        {"kind": "capacity", "days": 365, "replications": 20 * scale} | WARD | goal, workers=1
+    )
+
+
+def stays(scale):
+    model = PhaseType.coxian([0.9, 0.2], [0.05, 0.15, 0.08])
+    return lambda: simulate_stays(model, rate=10 * scale, days=1825, rng=1)
+
+
+CASES = {
+    "simulate_network, 73,000 patients": lambda scale: (
+        lambda: simulate_network(Network.parse(WARD), days=DAYS * scale, rng=1)
+    ),
+    "simulate_stays, 18,000 stays": stays,
+    "capacity, the stroke pathway, 50 replications": preset("stroke-beds", 50, **PUBLISHED),
+    "capacity, winter-pressure, 30 replications": preset("winter-pressure", 30),
+    "capacity, a bed search, 20 replications of a year": bed_search,
+}
+
+
+def seconds(call, repeats=3):
+    """The least CPU time of a few calls, and what the last gave."""
+    times = []
+    for _ in range(repeats):
+        start = time.process_time()
+        result = call()
+        times.append(time.process_time() - start)
+    return min(times), result
+
+
+def textbook():
+    env, waits = simpy.Environment(), []
+    beds = simpy.Resource(env, BEDS)
+
+    def patient():
+        arrived = env.now
+        with beds.request() as bed:
+            yield bed
+            waits.append(env.now - arrived)
+            yield env.timeout(random.lognormvariate(CENTRE, SPREAD))
+
+    def door():
+        while True:
+            yield env.timeout(random.expovariate(RATE))
+            env.process(patient())
+
+    env.process(door())
+    env.run(DAYS)
+    return waits
+
+
+def in_ciw():
+    import ciw
+
+    simulation = ciw.Simulation(
+        ciw.create_network(
+            arrival_distributions=[ciw.dists.Exponential(RATE)],
+            service_distributions=[ciw.dists.Lognormal(CENTRE, SPREAD)],
+            number_of_servers=[BEDS],
+        )
+    )
+    simulation.simulate_until_max_time(DAYS)
+    return simulation.get_all_records()
+
+
+def in_simmer():
+    """CPU seconds a patient, or None where it is not installed."""
+    if not shutil.which("Rscript"):
+        return None
+    command = ["Rscript", Path(__file__).with_name("peers") / "ward.R", str(5 * DAYS)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return float(done.stdout) if done.returncode == 0 else None
+
+
+def to_a_precision(each):
+    """Our whole scenario, against the patients that a plain mean needs for as small an error."""
+    scenario = {"kind": "capacity", "replications": 200} | WARD
+    ours, controlled = seconds(lambda: scenarios.run(scenario, workers=1), 1)
+    plain = scenarios.run(scenario | {"control_variates": False}, workers=1)
+    patients = 200 * RATE * (plain.summary["warm_up"] + plain.summary["days"])
+    ratios = (plain.results["mcse"] / controlled.results["mcse"]).set_axis(plain.results["measure"]) ** 2
+    for measure in ("mean_wait", "p_wait"):
+        for peer, cost in each.items():
+            yield f"{measure} to the same precision", peer, ours, cost * patients * ratios[measure]
+
+
+def peers():
+    ours, visits = seconds(CASES["simulate_network, 73,000 patients"](1))
+    each = {}
+    for peer, call in [("textbook SimPy", textbook), ("Ciw", in_ciw)]:
+        if peer != "Ciw" or importlib.util.find_spec("ciw"):
+            taken, records = seconds(call)
+            each[peer] = taken / len(records)
+    if cost := in_simmer():
+        each["simmer"] = cost
+    for peer, cost in each.items():
+        yield f"30 beds at 90% load, {len(visits):,} patients", peer, ours, cost * len(visits)
+    fastest = min(each, key=each.get)
+    yield from to_a_precision({fastest: each[fastest]})
