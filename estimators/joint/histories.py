@@ -46,7 +46,8 @@ class Histories:
         for a, b in zip(*np.triu_indices(len(shapes)), strict=True):
             gram[a, b] = gram[b, a] = sums(shapes[a] * shapes[b])
         cross = np.array([sums(shape * value) for shape in shapes])
-        covariates = design(list(form.template.hazard), people).T
+        # Contiguous, or `take` would copy the whole of it for every block.
+        covariates = design(list(form.template.hazard), people).T.copy()
         return cls(form.shapes.loadings(people), covariates, centre, count, gram, cross, sums(value**2))
 
     def take(self, who: Array) -> "Histories":

@@ -143,11 +143,13 @@ class _Rung:
             log_weights[d] += usual - np.abs(spent)
             chances[d] = spent - ahead @ hazards[: len(self.ahead)]
         weights = np.exp(log_weights - log_weights.max(axis=0))[:, None]
+        # A history that all but rules out living to the landmark leaves too few draws that count.
+        enough = weights.sum(axis=0) ** 2 >= min(10, len(normals) / 4) * (weights**2).sum(axis=0)
         shares = [0.5, (1 - level) / 2, (1 + level) / 2]
         chances = np.exp(np.minimum(chances, 0))
         weights = np.broadcast_to(weights, chances.shape)
         chances, weights = (np.moveaxis(part, 0, -1).copy() for part in (chances, weights))
-        return _weighted_quantiles(chances, weights, shares)
+        return np.where(enough, _weighted_quantiles(chances, weights, shares), np.nan)
 
 
 def _hazards(curves: Curves, paths: Array, log_ratio: Array, rows: int, precision: type = float) -> Array:

@@ -161,6 +161,12 @@ def test_a_prediction_sees_neither_the_future_nor_other_people():
     pd.testing.assert_frame_equal(alone, everyone[:1], atol=3e-4)
 
 
+def test_an_impossible_survivor_gets_no_interval_rather_than_a_false_one():
+    extreme = MEASUREMENTS.assign(marker=MEASUREMENTS["marker"] + 1000 * (MEASUREMENTS["id"] == 0))
+    found = predict_survival(truth("spline"), extreme, PEOPLE, landmark=4, horizon=5)
+    assert found["low"].isna().tolist() == [True, False, False, False]
+
+
 def test_the_default_landmark_is_the_last_measurement():
     found = predict_survival(truth("spline"), MEASUREMENTS, PEOPLE, horizon=5, draws=0)
     assert found["landmark"].tolist() == [3, 2.5, 0, 4]
