@@ -2,6 +2,7 @@ from .catalogue import presets as presets
 from .checks import Check as Check
 from .files.data import Data as Data
 from .files.source import DataFile as DataFile
+from .kinds.claims.comparison import compare_with_simulation as compare_with_simulation
 from .kinds.study.elsewhere import Estimates as Estimates
 from .kinds.study.scenario import Study as Study
 from .loading import load as load

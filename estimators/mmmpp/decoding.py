@@ -5,6 +5,7 @@ The model's own conventions apply. A mark that the model cannot give, such as an
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ from sim.models.spec import Array
 from sim.models.terms import columns_of, labels
 
 Source = CohortModel | Fit[CohortModel]
-Frame = pd.DataFrame | None
+Frame: TypeAlias = pd.DataFrame | None
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class _Pass:
         return swept
 
     def waits(self) -> tuple[Rows, Array]:
-        """The rows cut into stretches that each end at a contact or an exit, and which of them open a history."""
+        """The rows cut into stretches that end at a contact or an exit, and which of them open a history."""
         rows = self.block.rows
         first = np.union1d(rows.first, np.flatnonzero(self.is_contact) + 1)
         return rows._replace(first=first), np.isin(first[:-1], rows.first)
@@ -257,8 +258,11 @@ def residuals_of(model: CohortModel, records: Records, generator: np.random.Gene
             longer = np.exp(
                 one.sweep(before, quiet._replace(gap=rows.gap + (rows.code != PAUSE)), marked=False).values
             )
-        time = records.exit[person]
-        time[at_contact] = records.time[slice(*np.searchsorted(records.person, [person[0], person[-1] + 1]))]
+        time, contacts = (
+            records.exit[person],
+            slice(*np.searchsorted(records.person, [person[0], person[-1] + 1])),
+        )
+        time[at_contact] = records.time[contacts]
         part = {"id": records.people.ids[person], "time": time, "censored": ~at_contact & (code != DEATH)}
         wait = -normal(np.where(code == PAUSE, 0, longer), lasted)
         # An index event has no wait, and nor has an exit on the heels of a contact.
@@ -269,13 +273,11 @@ def residuals_of(model: CohortModel, records: Records, generator: np.random.Gene
             above = replace(one, etas=dict(list(one.etas.items())[:m]))
             chances, known = above.sweep(before, rows).probabilities[1][ends], rows.tally[ends, m] > 0
             y = np.full(len(ends), np.nan)
-            y[at_contact] = records.marks[name].y[
-                slice(*np.searchsorted(records.person, [person[0], person[-1] + 1]))
-            ]
+            y[at_contact] = records.marks[name].y[contacts]
             eta = one.etas[name][cells.cell[rows.tally[ends[known], m] - cells.tallies.start]]
             values = np.minimum(y[known], eta.shape[2] - 1) if model.marks[name].background else y[known]
-            part[name] = np.full(len(ends), np.nan)
-            part[name][known] = normal(
+            part[f"{name} (mark)" if name in part else name] = residuals = np.full(len(ends), np.nan)
+            residuals[known] = normal(
                 *(np.sum(chances[known] * side, axis=1) for side in cells.law.cdf(eta, values))
             )
         parts.append(pd.DataFrame(part)[at_contact | ~no_wait])

@@ -58,7 +58,7 @@ class Law:
         return self.family.startswith("zero_adjusted")
 
     def discrete_part(self, y: Array) -> Array:
-        """What, besides the covariates, sets a value's cell: for a continuous family, 0 for a zero, else 1."""
+        """What, besides the covariates, sets a value's cell: if continuous, 0 for a zero and else 1."""
         if self.family not in (*GAMMAS, *NORMALS):
             return y
         return np.sign(y) if self.adjusted else np.ones_like(y)
@@ -100,7 +100,7 @@ class Law:
         return result
 
     def scores(self, eta: Array, y: Array, cell: Array, sums: Array) -> Array:
-        """The derivatives by `eta`, given sums of 1 and the statistics, weighted by state, that lie in `cell`."""
+        """The derivatives by `eta`, given sums of 1 and the statistics, by state, that lie in `cell`."""
         count, one, two = sums.transpose(2, 0, 1)
         first, y = eta[cell, :, 0], y[cell, None]
         if self.family in GAMMAS:

@@ -59,7 +59,7 @@ def fit_mmmpp(
         steps: covariates that rise by 1 at this interval from entry, such as {"age": 365.25}.
         changes: `id`, `time`, and the values that covariates take from then on.
         recorded: "contact_days" if the times are whole numbers, and otherwise "exact".
-        ties: whether to "keep" or "merge" lines at the same exact time. By default, merged unless rare.
+        ties: whether to "keep" or "merge" lines at the same exact time. By default, more than two are merged.
         quiet_time: False ignores `entry` and `exit`, as the paper's equation (1) does.
         negative: "net" offsets reversals within a contact, and treats what stays negative as missing.
         per: report rates per this many units of time.
@@ -75,6 +75,11 @@ def fit_with(
 ) -> Fit[CohortModel]:
     """`fit_mmmpp`, with its options gathered."""
     table, columns = Table("events", events), options.columns()
+    for name in columns:
+        if name in table and people is not None and name not in people:
+            raise TableError(
+                "events", f"'{name}' is a covariate. Move it to people, or make it a categorical mark."
+            )
     records = read_records(
         table,
         people,
@@ -109,10 +114,8 @@ def _fit(parameters: Parameters, timeline: Timeline, pattern: Array) -> Fit[Coho
     options, records, n = parameters.options, timeline.records, len(parameters.states)
     optimum = search(parameters, timeline, pattern, options.starts)
     order = parameters.order(optimum.x)
-    unit = "day" if records.dated else "unit of time"
-    notes = [
-        f"Rates are per {unit if options.per == 1 else f'{options.per:g} ' + unit.replace('day', 'days').replace('unit', 'units')}."
-    ]
+    one, many = ("day", "days") if records.dated else ("unit of time", "units of time")
+    notes = [f"Rates are per {one}." if options.per == 1 else f"Rates are per {options.per:g} {many}."]
     if records.dated:
         notes.append(
             "Times are days: a day shows whether there was contact, and the marks describe the whole day."
@@ -122,14 +125,14 @@ def _fit(parameters: Parameters, timeline: Timeline, pattern: Array) -> Fit[Coho
             "Whole-number times were taken as exact, which understates high rates if they are dates."
         )
     if parameters.collapsed(optimum.x):
-        notes.append("A state narrowed onto one value of a mark. Use fewer states, or a family for counts.")
+        notes.append("A state narrowed onto one value of a mark, or onto waits of zero. Use fewer states.")
     covariates = timeline.spells.frame.iloc[timeline.spell[timeline.first[:-1]]]
     levels = parameters.levels()
     return Fit.at(
         optimum,
         lambda x: parameters.model(x, order),
         extras={
-            "population": Population.describe(covariates),
+            "population": Population.describe(covariates, categorical=levels),
             "levels": levels,
             "follow_up": float(f"{np.mean(records.exit - records.entry):.3g}"),
         },

@@ -17,7 +17,7 @@ at = np.uint64
 
 
 class Rows(NamedTuple):
-    """A block of a timeline. A `unit` is a pattern of covariates, and a `tally` a mark's cell, in one group."""
+    """A block of a timeline. A `unit` is a pattern of covariates, and a `tally` a cell, in one group."""
 
     first: Array
     gap: Array
@@ -163,7 +163,7 @@ def sweep(
             p = pattern[unit[row]]
             whole = np.int64(gap[row] * pace[p])
             while whole > 0:
-                levels[at(t)] = b = min(trailing_zeros(whole), top[p])
+                levels[at(t)] = b = min(trailing_zeros(whole), top[p])  # type: ignore[call-arg]
                 whole -= 1 << b
                 value += log_scales[p, at(b)] + forward(t, powers, p * depth + b)
                 t += 1
@@ -229,7 +229,7 @@ def sweep(
 
 @kernel
 def spread(scores: Array, group: Array, row: Array, design: Array, slopes: Array, slots: Array) -> None:
-    """Add derivatives by predictors to their groups' scores. A slot is a term, a predictor and a parameter."""
+    """Add derivatives by predictors to their groups' scores. A slot is a term, predictor and parameter."""
     for u in range(len(group)):
         for s in range(len(slots)):
             scores[group[u], slots[s, 2]] += design[row[u], slots[s, 0]] * slopes[u, slots[s, 1]]

@@ -136,7 +136,7 @@ class Matrices:
         return day[:, :n], _first(days).reshape(-1, n * n)
 
     def scores(self, slopes: Slopes, pattern: Array) -> Array:
-        """The derivatives by the log rates, given the kernel's by the matrices, for units of these patterns."""
+        """The derivatives by the log rates, given those by the matrices, for units of these patterns."""
         units, n = len(pattern), self.rates.shape[1]
         powers, by_power = self.powers.take(pattern, -1), _last(slopes.powers.reshape(units, -1, n, n))
         for b in range(len(powers) - 1, -1, -1):

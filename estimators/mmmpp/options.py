@@ -40,7 +40,7 @@ class MarkOptions(Spec):
 class MmmppOptions(Spec):
     """The keywords of `fit_mmmpp`, which documents them."""
 
-    states: int | tuple[int, ...] | tuple[str, ...] = 2
+    states: int | tuple[str, ...] | tuple[int, ...] = 2
     marks: dict[str, MarkOptions] = Field(default_factory=dict)
     transitions: Covariates = "1"
     rates: Covariates = "1"
@@ -58,6 +58,8 @@ class MmmppOptions(Spec):
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(initial := data.get("initial"), list | tuple):
+            data = data | {"initial": list(map(str, initial))}
         if isinstance(data, dict) and isinstance(allowed := data.get("allowed"), dict):
             lists = {state: to if isinstance(to, list | tuple) else [to] for state, to in allowed.items()}
             return data | {"allowed": {str(state): list(map(str, to)) for state, to in lists.items()}}

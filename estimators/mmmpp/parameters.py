@@ -86,7 +86,7 @@ class Parameters:
         n, self._ranges = len(states), list[Range]()
         self.regressions: dict[str, Regression] = {}
         exposure = float(np.sum(self.records.exit - self.records.entry))
-        contacts, deaths = np.sum(timeline.code & CONTACT > 0), np.sum(timeline.code >= DEATH)
+        contacts, deaths = int(np.sum(timeline.code & CONTACT > 0)), int(np.sum(timeline.code >= DEATH))
         if not contacts:
             raise TableError(
                 "events", "nobody has an event after their entry or first event. Give more follow-up."
@@ -116,6 +116,12 @@ class Parameters:
             span = Range.around(np.log(count / exposure), 25, 10)
             if self.records.dated:
                 span = span._replace(high=min(span.high, np.log(DAILY_LIMITS[name])))
+            elif (
+                name == "rates"
+                and self.records.ties == "keep"
+                and not timeline.gap[timeline.code == CONTACT].all()
+            ):
+                span = span._replace(collapse=1)
             allowed = self.allowed[name]
             covariates = options.covariates(name) if allowed.any() else ("1", "1")
             design = _design(covariates, timeline.spells)
@@ -165,7 +171,7 @@ class Parameters:
         )
 
     def collapsed(self, x: Array) -> bool:
-        """Whether a state has narrowed onto one value of a mark, such as a tariff: the likelihood has no top there."""
+        """Whether a state has narrowed onto a tariff, or onto tied times: the likelihood has no top there."""
         return bool(np.any(np.where(self.collapse > 0, self.high - x, x - self.low)[self.collapse != 0] < 1))
 
     def rates(self, x: Array, patterns: Array) -> Array:
@@ -211,7 +217,7 @@ class Parameters:
             base, effects = regression.natural(x)
             if np.abs(base).max() > 600:
                 raise InputError(
-                    f"{name}: a rate cannot be stated at covariates of zero. Centre them, as in I(year - 2010)."
+                    f"{name}: covariates of zero lie far from the data. Centre them, as in I(year - 2010)."
                 )
             for i, j in np.argwhere(self.allowed[name]):
                 place = order[i], order[j] if name == "transitions" else 0

@@ -13,8 +13,8 @@ from sim.models.marks import AMOUNTS, COUNTS
 from sim.models.spec import Array
 from sim.models.terms import labels
 
-# Assumed: ties that are rarer than this are coincidences, and commoner ones are lines of one claim.
-RARE_TIES = 0.01
+# Assumed: so few ties are coincidences, and more are the lines of one claim.
+FEW_TIES = 2
 MAX_LEVELS = 100
 POSITIVE = ("gamma", "lognormal")
 
@@ -145,7 +145,7 @@ def read_records(
     quiet_time: bool,
     deaths: bool,
 ) -> Records:
-    """Check the tables against each other, sort and merge their lines, and settle each person's time at risk."""
+    """Check the tables, sort and merge their lines, and settle each person's time at risk."""
     time = events.numbers("time")
     if people is None and not len(events):
         raise TableError("events", "there are no rows. Give a row for each contact.")
@@ -170,7 +170,7 @@ def read_records(
 
     notes, left_out = [], {}
     tied = (person[1:] == person[:-1]) & (time[1:] == time[:-1])
-    ties = "merge" if dated else ties or ("merge" if tied.sum() > RARE_TIES * len(time) else "keep")
+    ties = "merge" if dated else ties or ("merge" if tied.sum() > FEW_TIES else "keep")
     if tied.any() and ties == "merge":
         firsts = np.flatnonzero(np.append(True, ~tied))
         notes.append(f"{len(time):,} lines make {len(firsts):,} contact{' days' if dated else 's'}.")
@@ -203,6 +203,9 @@ def read_records(
     complete = complete_rows(persons.table, columns)
     left_out["people with a missing covariate"] = int(np.sum(seen & ~complete))
     later = None if changes is None else Table("changes", changes) or None
+    for name in later.frame if later else ():
+        if name != "time":
+            persons.table.column(name)
     records = Records(
         persons, origin, entry, exit, died, person, time, marks, recorded, ties, later, left_out, tuple(notes)
     )

@@ -1,4 +1,4 @@
-"""Finding the highest top: several starts on a sample of the people, then the best on more and more of them."""
+"""Finding the highest top: several starts on a sample of the people, then the best on more of them."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -47,7 +47,7 @@ def _starts(parameters: Parameters, count: int) -> Iterator[Array]:
 
 
 def _near(parameters: Parameters) -> Bounds:
-    """Bounds for a sample, which may lack a rare move or level: no rate sinks to where no gradient brings it back."""
+    """For a sample, which may lack a rare move or level: no rate sinks beyond the reach of a gradient."""
     below, above = (np.where(parameters.collapse == side, np.inf, 5) for side in (-1, 1))
     moves = parameters.regressions["transitions"].index[0]
     below[moves[moves >= 0]] = 9
@@ -86,7 +86,9 @@ def search(parameters: Parameters, timeline: Timeline, pattern: Array, starts: i
         points = explore(sample, xs, near, tolerance=ROUGHLY, steps=40)
         if len(spare) and points[0].score.value - points[len(points) // 2].score.value > SAME_TOP:
             # Starts that disagree are a sign of further tops.
-            points = explore(sample, [*(point.x for point in points), *spare], near, tolerance=ROUGHLY, steps=40)
+            points = explore(
+                sample, [*(point.x for point in points), *spare], near, tolerance=ROUGHLY, steps=40
+            )
         xs = np.array([point.x for point in _contenders(parameters, points, np.sqrt(sample.rows) / 4)])
         size, spare = size * GROWTH, spare[:0]
     optima = []

@@ -1,4 +1,4 @@
-"""Each person's follow-up as the rows of the forward algorithm: a quiet gap, and then something or nothing."""
+"""Each person's follow-up as the rows of the forward algorithm: a quiet gap, and what ends it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ PAUSE, CONTACT, DEATH, CONTACT_AND_DEATH = range(4)
 
 
 def distinct(size: int, *columns: Array) -> tuple[Array, Array]:
-    """Number the distinct rows of some columns in order of appearance: each row's number, and a row of each."""
+    """Number the distinct rows in order of appearance: each row's number, and an example of each."""
     if not columns:
         return np.zeros(size, np.uint32), np.zeros(min(size, 1), int)
     codes, found = pd.factorize(columns[0], use_na_sentinel=False)
@@ -98,9 +98,7 @@ def _spells(
     for name, period in steps.items():
         counts = (records.exit - records.origin) // period
         if counts.sum() > MAX_SPELLS:
-            raise InputError(
-                f"steps.{name} cuts follow-up into over {MAX_SPELLS:,} pieces. Give it in the unit of the times."
-            )
+            raise InputError(f"steps.{name} cuts follow-up into over {MAX_SPELLS:,} pieces. Check its unit.")
         owners.append(np.repeat(np.arange(size), counts.astype(int)))
         times.append(records.origin[owners[-1]] + period * ranges(np.ones(size), counts.astype(int)))
     if (changes := records.changes) is not None:

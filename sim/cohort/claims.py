@@ -47,7 +47,7 @@ class Spells:
         covariates = {
             name: np.concatenate([p.covariates[name] for p in parts]) for name in parts[0].covariates
         }
-        return cls(*fields, covariates=covariates)[np.argsort(fields[0], kind="stable")]  # type: ignore[misc]
+        return cls(*fields, covariates=covariates)[np.argsort(fields[0], kind="stable")]  # type: ignore[misc, arg-type]
 
 
 @dataclass

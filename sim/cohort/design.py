@@ -96,7 +96,7 @@ class LastClaim(Spec):
 
 
 class CohortDesign(Spec):
-    """All that a simulation needs besides the model. Times are in the model's unit, which is days as a rule."""
+    """All that a simulation needs besides the model. Times are in the model's unit: days, as a rule."""
 
     people: int = Field(500, ge=1, le=MAX_PEOPLE)
     population: Population | None = None

@@ -37,7 +37,7 @@ class Cohort:
     """`id`, `time`, and the covariates that an intervention set then."""
 
     frailty: pd.DataFrame
-    """`id`, and each person's standard normal draws for their `rates` and for their `transitions` and death."""
+    """`id`, and each person's standard normal draws for `rates`, and for `transitions` and death."""
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The tables by name; `changes` and `frailty` only if they have rows."""
@@ -130,7 +130,7 @@ class CohortProcess:
             raise InputError("people: give everyone an entry, and an exit that is no earlier.")
         exit = np.maximum(entry, np.minimum(exit, plan.end or np.inf))
         ids = people["id"] if "id" in people else np.arange(1, size + 1, dtype=np.int32)
-        if "id" in people and not ids.is_unique:
+        if "id" in people and not people["id"].is_unique:
             raise InputError("people: give everyone an id of their own.")
         first = pd.DataFrame({"id": ids, "entry": entry, "exit": np.ceil(exit) if self._dated else exit})
         return pd.concat([first, people.drop(columns=list(STANDARD), errors="ignore")], axis=1)

@@ -118,11 +118,11 @@ class CohortModel(Model):
             for state, total in zip(self.states, mark.weights(self.states).sum(axis=1), strict=True):
                 if total > 1 + 1e-9 if mark.background else total == 0 and state in active:
                     raise ValueError(f"{key}: the probabilities sum to {total:g} in '{state}'. Correct them.")
-        for parent, levels in mark.only.items():
+        for given, levels in mark.only.items():
             if (
-                parent not in above
-                or self.marks[parent].only
-                or not set(levels) <= set(self.marks[parent].levels())
+                given not in above
+                or self.marks[given].only
+                or not set(levels) <= set(self.marks[given].levels())
             ):
                 raise ValueError(
                     f"{key}.only: name a categorical mark above it, and some of that mark's levels."

@@ -150,7 +150,7 @@ class Mark(Spec):
         return list(dict.fromkeys(term for group in groups for effects in group.values() for term in effects))
 
     def shifts(self, terms: Sequence[str], table: Any, states: Sequence[str]) -> Array:
-        """What `terms` add on the link scale: by row of `table`, state, and column of `shares` (or just one)."""
+        """What `terms` add on the link scale: by row of `table`, state, and column of `shares`, if any."""
         groups = [self.level_effects.get(level, {}) for level in self.probabilities or ()] or [self.effects]
         slopes = np.zeros((len(terms), len(states), len(groups) + bool(self.background)))
         for t, i, k in np.ndindex(len(terms), len(states), len(groups)):

@@ -70,15 +70,29 @@ def test_one_state_has_closed_forms():
 def test_every_family_and_kind_of_effect_is_recovered(recorded):
     by_kind = {"b": {"all": {"sex[M]": 0.5}}, "c": {"all": {"sex[M]": -0.5}}}
     marks = {
-        "kind": {"family": "categorical", "probabilities": {"a": [0.6, 0.5], "b": [0.3, 0.2], "c": [0.1, 0.3]}, "level_effects": by_kind},
-        "cost": {"family": "lognormal", "median": [10, 20], "sigma": [1, 0.5], "effects": {"kind[b]": 1, "kind[c]": -1}},
+        "kind": {
+            "family": "categorical",
+            "probabilities": {"a": [0.6, 0.5], "b": [0.3, 0.2], "c": [0.1, 0.3]},
+            "level_effects": by_kind,
+        },
+        "cost": {
+            "family": "lognormal",
+            "median": [10, 20],
+            "sigma": [1, 0.5],
+            "effects": {"kind[b]": 1, "kind[c]": -1},
+        },
         "ddd": {"family": "zero_adjusted_gamma", "mean": [5, 9], "sd": [4, 3], "zero": [0.5, 0.2]},
         "fee": {"family": "zero_adjusted_lognormal", "median": [5, 9], "sigma": 1, "zero": [0.5, 0.2]},
-        "bp": {"family": "normal", "mean": [140, 120], "sd": [15, 10], "effects": {"1": {"age": 0.3}, "2": {"age": 0}}},
+        "bp": {
+            "family": "normal",
+            "mean": [140, 120],
+            "sd": [15, 10],
+            "effects": {"1": {"age": 0.3}, "2": {"age": 0}},
+        },
         "tests": {"family": "poisson", "mean": [2, 1]},
         "drugs": {"family": "negative_binomial", "mean": [3, 5], "size": [1, 4]},
         "urgent": {"family": "bernoulli", "p": [0.3, 0.1], "effects": {"sex[M]": 0.7}},
-    }  # fmt: skip
+    }
     model = two(
         marks=marks,
         initial="stationary",

@@ -173,16 +173,28 @@ def test_an_impossible_history_is_named():
 
 LAWS = [
     ({"family": "gamma", "mean": 6, "sd": 2}, stats.gamma(9, scale=2 / 3).logpdf),
-    ({"family": "zero_adjusted_gamma", "mean": 6, "sd": 2, "zero": 0.3}, lambda y: np.where(y, np.log(0.7) + stats.gamma(9, scale=2 / 3).logpdf(y), np.log(0.3))),
+    (
+        {"family": "zero_adjusted_gamma", "mean": 6, "sd": 2, "zero": 0.3},
+        lambda y: np.where(y, np.log(0.7) + stats.gamma(9, scale=2 / 3).logpdf(y), np.log(0.3)),
+    ),
     ({"family": "lognormal", "median": 3, "sigma": 0.7}, stats.lognorm(0.7, scale=3).logpdf),
-    ({"family": "zero_adjusted_lognormal", "median": 3, "sigma": 0.7, "zero": 0.5}, lambda y: np.log(0.5) + np.where(y, stats.lognorm(0.7, scale=3).logpdf(y), 0)),
+    (
+        {"family": "zero_adjusted_lognormal", "median": 3, "sigma": 0.7, "zero": 0.5},
+        lambda y: np.log(0.5) + np.where(y, stats.lognorm(0.7, scale=3).logpdf(y), 0),
+    ),
     ({"family": "normal", "mean": 1e9, "sd": 3}, stats.norm(1e9, 3).logpdf),
     ({"family": "poisson", "mean": 4}, stats.poisson(4).logpmf),
     ({"family": "negative_binomial", "mean": 6, "size": 2}, stats.nbinom(2, 0.25).logpmf),
     ({"family": "bernoulli", "p": 0.2}, stats.bernoulli(0.2).logpmf),
-    ({"family": "categorical", "probabilities": {"u": 1, "v": 3}}, lambda y: np.log(np.where(y == "u", 0.25, 0.75))),
-    ({"family": "categorical", "probabilities": {"u": 0.4}, "background": {"codes": 2}}, lambda y: np.log(np.where(y == "2", 0.2, 0.4))),
-]  # fmt: skip
+    (
+        {"family": "categorical", "probabilities": {"u": 1, "v": 3}},
+        lambda y: np.log(np.where(y == "u", 0.25, 0.75)),
+    ),
+    (
+        {"family": "categorical", "probabilities": {"u": 0.4}, "background": {"codes": 2}},
+        lambda y: np.log(np.where(y == "2", 0.2, 0.4)),
+    ),
+]
 
 
 @pytest.mark.parametrize(("mark", "log_density"), LAWS)

@@ -101,7 +101,7 @@ def residual_figure(residuals: pd.DataFrame) -> Figure:
                 z = np.linspace(-reach, reach, 41)
                 axes.plot(z, np.quantile(values, special.ndtr(z)), "o-", markersize=2.5, label=name)
 
-    caption = "Each wait and mark is forecast from the history before it. Under a right model, the points follow the line."
+    caption = "Each value is forecast from the history before it. A right model's points follow the line."
     return Figure(caption, [Chart("Pseudo-residuals", "Standard normal quantile", "Residual quantile", draw)])
 
 
@@ -130,7 +130,7 @@ def share_curve(
 def history(
     model: CohortModel, decoded: pd.DataFrame, observed: Records, path: pd.DataFrame, clock: Clock
 ) -> Figure:
-    """One simulated person's contacts, coloured by decoded state, over their true stays in the first state."""
+    """One simulated person's contacts, coloured by decoded state, over their true stays in one state."""
     counts = np.bincount(observed.person)
     person = np.argsort(counts, kind="stable")[len(counts) - np.count_nonzero(counts) // 2 - 1]
     mine = np.flatnonzero(observed.person == person)[:120]

@@ -49,21 +49,18 @@ class FitClaims(FitScenario):
     def _options(self, tables: Mapping[str, pd.DataFrame]) -> MmmppOptions:
         """Unless told otherwise, a `cost` is a mark, and its reversals, or a dated file's, net out."""
         options, events = self.fit, tables["events"]
-        paid = events[pd.to_numeric(events["cost"], errors="coerce") > 0] if "cost" in events else None
-        costed = (
-            self.cost_mark and not options.marks and paid is not None and paid["cost"].nunique() > FEW_COSTS
-        )
+        costs = pd.to_numeric(events.get("cost", pd.Series(0, events.index)), errors="coerce")
+        costed = self.cost_mark and not options.marks and costs[costs > 0].nunique() > FEW_COSTS
         if options.negative is None and (costed or date_of(tables, 0)):
             options = options.replace(negative="net")
-        if paid is None or not costed:
+        if not costed:
             return options
         # A gamma keeps the total right. The kind keeps a few admissions from taking a state to themselves.
-        marks = {"cost": "zero_adjusted_gamma"}
-        if "kind" in events and events["kind"].notna().all() and events["kind"].nunique() <= MOST_KINDS:
-            if paid.drop_duplicates(["id", "time"], keep=False)["kind"].nunique() > 1:
-                return options.replace(
-                    marks={"kind": "categorical"} | marks, shared=options.shared | {"cost": "C(kind)"}
-                )
+        marks, kinds = {"cost": "zero_adjusted_gamma"}, events.get("kind", pd.Series("", events.index))
+        alone = (costs > 0) & ~events.duplicated(["id", "time"], keep=False)
+        if kinds.notna().all() and kinds.nunique() <= MOST_KINDS and kinds[alone].nunique() > 1:
+            marks = {"kind": "categorical"} | marks
+            return options.replace(marks=marks, shared=options.shared | {"cost": "C(kind)"})
         return options.replace(marks=marks)
 
     def analyse(self, tables: Mapping[str, pd.DataFrame], runner: "Runner") -> Outcome:
@@ -95,7 +92,7 @@ class FitClaims(FitScenario):
             )
             blocks.append(Grid(advice, compared.set_axis(names, axis=1)))
             extra["numbers_of_states"] = compared
-        goodness, extra["observed_and_simulated"] = goodness_of_fit(
+        goodness, extra["observed_and_simulated"], misfit = goodness_of_fit(
             model, observed, clock, Streams(self.seed)
         )
         estimates, unit = states["estimate"], f"contacts per {clock.period}"
@@ -105,7 +102,7 @@ class FitClaims(FitScenario):
         ]
         answer = f"One steady rate describes these data: {plain(estimates['contacts'].iloc[0])} {unit}."
         if len(parts) > 1:
-            answer = f"In {len(parts)} hidden states, {unit} run at {', at '.join(parts[:-1])}, and at {parts[-1]}."
+            answer = f"In {len(parts)} hidden states, {unit} run at {', and at '.join(parts)}."
         figures = [
             KeyFigure(
                 f"State {state}",
@@ -120,6 +117,7 @@ class FitClaims(FitScenario):
             fit.table().reset_index(),
             [Section("The hidden states", blocks), goodness, fit_section(fit)],
             [KeyFigure("People", f"{len(observed.people):,}", counted), *figures],
+            warnings=misfit,
             tables=extra,
             fit=fit,
         )

@@ -8,7 +8,7 @@ from estimators.mmmpp.records import Records
 from scenarios.kinds.claims import charts
 from scenarios.kinds.claims.comparison import Twin
 from scenarios.kinds.claims.states import Clock, plain
-from scenarios.outcome import Grid, Section
+from scenarios.outcome import Figure, Grid, Section
 from sim.models.cohort import CohortModel
 from sim.streams import Streams
 
@@ -18,8 +18,8 @@ REPLICATIONS = 20
 
 def goodness_of_fit(
     model: CohortModel, observed: Records, clock: Clock, streams: Streams
-) -> tuple[Section, pd.DataFrame]:
-    """The section, and its table of observed and simulated statistics."""
+) -> tuple[Section, pd.DataFrame, list[str]]:
+    """The section, its table of observed and simulated statistics, and a warning if they differ."""
     text = f"The fitted model was simulated {REPLICATIONS} times for the same people"
     if len(observed.time) > 2 * MOST_CONTACTS:
         draws = streams("sample").random(len(observed.people))
@@ -32,19 +32,16 @@ def goodness_of_fit(
     # Assumed: a difference under 5% is of no practical interest, however sure.
     beyond = ~table["observed"].between(table["low"], table["high"])
     apart = beyond & ~np.isclose(table["simulated"], table["observed"], rtol=0.05, atol=0)
-    text += (
-        f". It does not reproduce: {', '.join(table['statistic'][apart])}."
-        if apart.any()
-        else ", and reproduces them."
-    )
+    misfit = f"The model does not reproduce: {', '.join(table['statistic'][apart])}."
     if (
         "dispersion between people"
         in table["statistic"][apart & (table["observed"] > table["high"])].tolist()
     ):
-        text += (
-            " People differ more than the model allows, so its intervals are too narrow."
+        misfit += (
+            " People differ more than it allows, so its intervals are too narrow."
             " Covariates on the rates, or another state, may help."
         )
+    text += f". {misfit}" if apart.any() else ", and reproduces the data."
     rates = table["statistic"].str.match("contact|deaths|total ")
     shown = {
         "Statistic": table["statistic"].where(~rates, table["statistic"] + f" per person and {clock.period}"),
@@ -56,10 +53,10 @@ def goodness_of_fit(
         ],
     }
     caption = f"Waits are in {clock.units}. Dispersion is 1 if everyone has the same steady rate."
-    blocks = [
+    blocks: list[str | Figure | Grid] = [
         text,
         Grid(caption, pd.DataFrame(shown)),
         charts.distributions(model, observed, *twin.simulate(streams.within("figure")), clock),
         charts.residual_figure(residuals_of(model, observed, streams("residuals"))),
     ]
-    return Section("Does the model fit?", blocks), table  # type: ignore[arg-type]
+    return Section("Does the model fit?", blocks), table, [misfit] if apart.any() else []

@@ -136,13 +136,13 @@ class ClaimsScenario(RecoveryScenario):
             fit, cohort.events, cohort.people, changes=cohort.changes, quiet_time=self._options.quiet_time
         )
         accuracy, calibration = self._accuracy(fit.model, cohort, decoded)
-        decoding = [
-            "The share of contacts whose true state is found, in the first replication, by the model fitted to it.",
+        decoding: list[str | Figure | Grid] = [
+            "The share of contacts whose true state is found by the first replication's fit.",
             Grid("Decoding accuracy", accuracy, {"Accuracy": ".1%"}),
             charts.history(fit.model, decoded, observed, cohort.path, clock),
         ]
         states, tables, published = self._states(fit.model, clock)
-        goodness, tables["observed_and_simulated"] = goodness_of_fit(
+        goodness, tables["observed_and_simulated"], _ = goodness_of_fit(
             fit.model, observed, clock, streams.within("check")
         )
         coverage = recovered.performance.query("measure == 'coverage'")["estimate"]
@@ -153,7 +153,7 @@ class ClaimsScenario(RecoveryScenario):
             [
                 Section(recovered.section.title, [*recovered.section.blocks, *notes]),
                 states,
-                Section("Finding the hidden states", decoding),  # type: ignore[arg-type]
+                Section("Finding the hidden states", decoding),
                 goodness,
                 fit_section(fit, folded=True),
             ],
@@ -176,7 +176,7 @@ class ClaimsScenario(RecoveryScenario):
     def _accuracy(
         self, model: CohortModel, cohort: Cohort, decoded: pd.DataFrame
     ) -> tuple[pd.DataFrame, list[Check]]:
-        """How often each way of decoding is right; and, for a right model, whether it is as often as it claims."""
+        """How often each decoding is right; and, for a right model, whether that is as often as claimed."""
         dated = self.cohort.whole_days or model.recorded == "contact_days"
         true = np.asarray(
             state_at(cohort.path, decoded["id"], decoded["time"] - 0.5 * dated).fillna(model.states[0])

@@ -14,6 +14,7 @@ from sim.models.spec import Array
 from sim.models.uncertainty import Link
 
 Groups = Mapping[str, Mapping[str, float | str]]
+NEGLIGIBLE = 1e-9
 SPAN = 30
 """The days over which amounts are totalled."""
 
@@ -39,11 +40,9 @@ class Clock:
 
 def plain(value: float) -> str:
     """Three figures, and no exponent."""
-    return (
-        f"{value:,.0f}"
-        if abs(value) >= 100
-        else np.format_float_positional(value, 3, fractional=False, trim="-")
-    )
+    if abs(value) >= 100 or abs(value) < NEGLIGIBLE:
+        return f"{value:,.0f}"
+    return np.format_float_positional(value, 3, fractional=False, trim="-")
 
 
 def percent(share: float) -> str:
@@ -52,18 +51,17 @@ def percent(share: float) -> str:
 
 def with_interval(row: pd.Series, share: bool = False) -> str:
     """An estimate and its interval, as a table's cell."""
-    if not np.isfinite(row["estimate"]):
-        return "unbounded"
+    if not row["estimate"] < 1 / NEGLIGIBLE:
+        return "without end"
     estimate, low, high = (
         f"{row[key]:.1%}" if share else plain(row[key]) for key in ("estimate", "low", "high")
     )
-    if not share and not 1e-6 < abs(row["estimate"]) < 1e9:
-        return "about 0" if abs(row["estimate"]) < 1 else "unbounded"
-    return f"{estimate} ({low} to {high})" if row["se"] > 0 and row["high"] < 1e9 else estimate
+    known = row["se"] > 0 and row["estimate"] > NEGLIGIBLE and row["high"] < 1e6 * row["estimate"]
+    return f"{estimate} ({low} to {high})" if known else estimate
 
 
 def _means(model: CohortModel, name: str, cases: pd.DataFrame) -> Array:
-    """An amount's mean at a contact, by case and state; over the levels of the mark that it depends on, if any."""
+    """An amount's mean at a contact, by case and state, over the levels of any mark that it depends on."""
     mark, states = model.marks[name], model.states
     if mark.median:
         means = mark.values("median", states) * np.exp(mark.values("sigma", states) ** 2 / 2)

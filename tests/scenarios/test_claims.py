@@ -1,0 +1,161 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import scenarios
+from estimators import fit_mmmpp
+from scenarios import compare_with_simulation
+from sim import simulate_cohort
+from sim.models import CohortModel, InputError
+
+COPD = scenarios.load("copd-recovery")
+SMALL = {"cohort.people": 60, "cohort.end": 1500, "fit.starts": 1}
+THREE_STATES = {
+    "states": ["acute", "chronic", "stable"],
+    "per": 365.25,
+    "initial": [0.2, 0.3, 0.5],
+    "rates": [60, 15, 4],
+    "transitions": {
+        "acute": {"chronic": 4},
+        "chronic": {"acute": 1, "stable": 0.5},
+        "stable": {"chronic": {"base": 0.5, "effects": {"I(age - 75)": 0.05}}},
+    },
+    "death": [0.8, 0.1, 0.04],
+    "shared": {"death": {"I(age - 75)": 0.08}},
+    "steps": {"age": 365.25},
+    "marks": {
+        "cost": {"family": "lognormal", "median": [400, 90, 40], "sigma": [1.2, 0.9, 0.7]},
+        "urgent": {"family": "bernoulli", "p": [0.5, 0.1, 0.03]},
+    },
+    "population": {"age": {"uniform": [65, 85], "whole": True}},
+}
+
+
+def failed(outcome):
+    return outcome.checks.query("not passed")["name"].tolist()
+
+
+def test_the_preset_reproduces_the_papers_tables(tmp_path):
+    outcome = scenarios.run("copd-recovery", set=SMALL, replications=4, workers=1, out=tmp_path)
+    assert not failed(outcome)
+    assert outcome.checks["name"].str.startswith("Published").sum() == 20
+    assert len(COPD.truth()) == 17
+    doses = outcome.tables["states"].query("measure == 'total ddd'")["truth"]
+    assert doses.tolist() == pytest.approx([245 / 3, 208 / 3], rel=0.02)
+    assert outcome.summary["decoding_accuracy"] > 0.8
+
+
+def test_a_wrong_method_and_a_wrong_model_fail():
+    wrong = {"cohort.whole_days": True, "fit.recorded": "exact", "model.transitions.low.high.log": -4.5}
+    names = failed(scenarios.run("copd-recovery", set=SMALL | wrong, replications=12, workers=1))
+    assert "Recovery: mean of rate.high" in names
+    assert "Published stay in low: reference" in names
+
+
+def test_overconfident_decoding_fails_its_check():
+    from estimators import decode_states
+
+    cohort = simulate_cohort(COPD.model, COPD.cohort, people=100, rng=1)
+    for model, passes in ((COPD.model, True), (COPD.model.with_parameters({"rate.low": 0.005}), False)):
+        check = COPD._accuracy(model, cohort, decode_states(model, cohort.events, cohort.people))[1][0]
+        low, high = check.limits(0.005)
+        assert (low < check.value < high) == passes
+
+
+def test_the_truth_is_on_the_fits_scale():
+    marks = {"kind": {"family": "categorical", "probabilities": {"gp": [1, 6], "lab": [1, 2]}}}
+    model = {
+        "states": ["low", "high"],
+        "initial": [0.9, 0.1],
+        "rates": "kind",
+        "marks": marks,
+        "death": [0, 1],
+    }
+    truth = scenarios.load({"kind": "claims", "model": model, "fit": {"per": 10}}).truth()
+    expected = {"initial.high": 0.1, "rate.low": 20, "rate.high": 80, "death.high": 10}
+    assert truth == expected | {
+        "kind.gp.low": 0.5,
+        "kind.gp.high": 0.75,
+        "kind.lab.low": 0.5,
+        "kind.lab.high": 0.25,
+    }
+
+
+def test_a_dated_extract_fits_without_options_and_its_model_goes_back_in(tmp_path):
+    cost = {"family": "gamma", "mean": [80, 50], "sd": [60, 30], "effects": {"kind[ward]": 3}}
+    marks = {"kind": {"family": "categorical", "probabilities": {"gp": 0.9, "ward": 0.1}}, "cost": cost}
+    model = COPD.model.replace(marks=marks, death=[1e-3, 3e-4])
+    cohort = simulate_cohort(model, COPD.cohort, people=80, end=700, whole_days=True, split=0.2, rng=1)
+    events = pd.concat([cohort.events, cohort.events[5:6].assign(cost=-1e6)])
+    for name, table in {"events": events, "people": cohort.people}.items():
+        table.assign(id="secret" + table["id"].astype(str)).to_csv(tmp_path / f"{name}.csv", index=False)
+    data = {name: {"file": str(tmp_path / f"{name}.csv")} for name in ("events", "people")}
+    outcome = scenarios.run({"kind": "fit_claims", "data": data}, out=tmp_path / "out")
+    assert outcome.passed
+    assert list(json.loads((tmp_path / "out/summary.json").read_text())["left_out"].values()) == [1]
+    assert not any("secret" in path.read_text() for path in (tmp_path / "out").iterdir() if path.is_file())
+    total = outcome.tables["observed_and_simulated"].set_index("statistic").loc["total cost"]
+    assert total["low"] < total["observed"] < total["high"]
+    again = {"kind": "claims", "model": {"file": str(tmp_path / "out/model.toml")}}
+    assert not failed(scenarios.run(again, replications=3, workers=1))
+
+
+def test_the_comparison_shows_frailty_that_the_model_lacks():
+    for frailty, inside in ((0, True), (0.4, False)):
+        cohort = simulate_cohort(
+            COPD.model, COPD.cohort, people=200, end=1000, frailty={"rates": frailty}, rng=2
+        )
+        row = compare_with_simulation(COPD.model, cohort.events, cohort.people).loc[
+            "dispersion between people"
+        ]
+        assert (row["observed"] < 1.2 * row["high"]) == inside
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"fit.transition": "age"}, "Did you mean 'transitions'"),
+        ({"cohort.population": {}}, "needs the covariate 'male'"),
+        ({"groups.male": {"male": 1}}, "needs the covariate 'mild'"),
+        ({"published.men.stay.high": 1}, "no group 'men'"),
+        ({"fit.states": 3}, "the model's own states"),
+    ],
+)
+def test_bad_scenarios_are_named(changes, message):
+    with pytest.raises(InputError, match=message):
+        scenarios.run("copd-recovery", set=changes, workers=1)
+
+
+@pytest.mark.slow
+def test_copd_intervals_cover_over_a_thousand_replications():
+    assert not failed(scenarios.run("copd-recovery", replications=1000))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recorded", ["exact", "contact_days"])
+def test_three_states_with_death_two_marks_and_ageing_are_recovered(recorded):
+    model = CohortModel.parse(THREE_STATES | {"recorded": recorded})
+    scenario = {"kind": "claims", "model": model.to_data(), "cohort": {"people": 800, "enrolment": 365}}
+    assert not failed(scenarios.run(scenario, replications=50))
+
+
+@pytest.mark.slow
+def test_split_dated_claims_give_back_their_rates_days_and_totals():
+    cohort = simulate_cohort(COPD.model, COPD.cohort, people=10_000, whole_days=True, split=0.2, rng=1)
+    terms = "male + mild + I((age - 49) / 9.5)"
+    fit = fit_mmmpp(
+        cohort.events,
+        cohort.people,
+        COPD.model.states,
+        marks={"ddd": "zero_adjusted_gamma"},
+        transitions=terms,
+    )
+    rates = ["rate.high", "rate.low", "transition.high.low", "transition.low.high"]
+    assert fit.params[rates].tolist() == pytest.approx([COPD.truth()[name] for name in rates], rel=0.03)
+    again = simulate_cohort(fit.model, people=cohort.people, rng=2).events
+    days = len(cohort.events.drop_duplicates(["id", "time"]))
+    np.testing.assert_allclose(
+        [len(again), again["ddd"].sum()], [days, cohort.events["ddd"].sum()], rtol=0.02
+    )
