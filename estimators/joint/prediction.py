@@ -116,6 +116,7 @@ class _Rung:
         )
         return np.exp(np.minimum(later - so_far.log_survival, 0)), np.exp(np.minimum(at_mode, 0)), mode
 
+    @np.errstate(all="ignore")
     def quantiles(
         self, people: Histories, landmarks: Array, mode: Array, normals: Array, level: float
     ) -> Array:

@@ -139,7 +139,7 @@ def accuracy_section(joint: Accuracy, alone: Accuracy, landmark: float, horizon:
         f"Of the {counts['at_risk']:,.0f} people followed at time {landmark:g}, {counts['deaths']:,.0f} died "
         f"by time {horizon:g} and {counts['censored']:,.0f} left before it. Allowing for them, the risk was "
         f"{counts['observed_risk']:.1%}; from the measurements up to time {landmark:g}, the model said "
-        f"{counts['predicted_risk']:.1%}. It was fitted to these people, and will score worse on new ones."
+        f"{counts['predicted_risk']:.1%}. It was fitted to these people, and may score worse on new ones."
     )
     table = (
         pd.DataFrame({"joint": joint.metrics, "alone": alone.metrics}).loc[list(MEASURES)].rename(MEASURES)
@@ -181,6 +181,8 @@ def agreement_section(
         )
         drawn = simulated["measurements"].groupby("time")["marker"].agg(["mean", "size"])
         axes.plot(drawn["mean"][drawn["size"] >= 100].loc[: times[-1]], color=colour(0), label="The model")
+        axes.margins(y=0.15)
+        axes.legend(loc="upper left", ncols=2)
 
     charts = [
         Chart("Survival", time_label(unit), "Still alive", draw_survival),
