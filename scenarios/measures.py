@@ -12,6 +12,7 @@ from sim.models.errors import InputError, suggest
 from sim.models.spec import Array
 
 Measure = tuple[str, float, float]
+Numbered = tuple[Array, Array]
 Truth = float | Mapping[str, float] | None
 NUMBERS = ("truth", "estimate", "se", "low", "high")
 RESERVED = (*NUMBERS, "replication", "measure", "mcse", "nsim")
@@ -48,7 +49,8 @@ def _numbers(table: Table, name: str) -> Array:
         return np.full(len(table), np.nan)
     # An infinite value is a result, such as a one-sided interval, and not a slip of typing.
     values: Array = pd.to_numeric(table.frame[name], errors="coerce").to_numpy(float, na_value=np.nan)
-    table.where(~np.isinf(values)).numbers(name, allow_missing=True)
+    if table.frame[name].dtype.kind not in "iuf":
+        table.where(~np.isinf(values)).numbers(name, allow_missing=True)
     return values
 
 
@@ -86,14 +88,36 @@ def _of_intervals(estimate: Array, truth: Array, low: Array, high: Array, null: 
     yield "power", *_share((low > null) | (high < null))
 
 
-def _relative_precision(mine: pd.Series, reference: pd.Series) -> tuple[float, float]:
-    """Each is indexed by replication, which pairs the estimates made from the same data."""
+def _relative_precision(mine: Numbered, reference: Numbered) -> tuple[float, float]:
+    """Replications pair the estimates that were made from the same data."""
     if mine is reference:
         return 0.0, 0.0
-    ratio = np.divide(reference.var(), mine.var())
-    left, right = mine.align(reference, join="inner")
-    correlation = left.corr(right) if len(left) > 2 else np.nan
-    return ratio - 1, 2 * ratio * np.sqrt(np.divide(1 - correlation**2, len(mine) - 1))
+    if min(len(mine[1]), len(reference[1])) < 2:
+        return np.nan, np.nan
+    ratio = reference[1].var(ddof=1) / mine[1].var(ddof=1)
+    _, left, right = np.intersect1d(mine[0], reference[0], assume_unique=True, return_indices=True)
+    correlation = np.corrcoef(mine[1][left], reference[1][right])[0, 1] if len(left) > 2 else np.nan
+    return ratio - 1, 2 * ratio * np.sqrt((1 - correlation**2) / (len(mine[1]) - 1))
+
+
+def _groups(table: Table, keys: Sequence[str]) -> Iterator[tuple[tuple[Any, ...], Array, Array]]:
+    """Each combination of `keys` in order of appearance, with its rows and their replications."""
+    group, factors = np.zeros(len(table), np.int64), []
+    for key in keys:
+        if key in RESERVED:
+            raise InputError(f"A setting cannot be called '{key}', as a column of the results is. Rename it.")
+        codes, names = pd.factorize(table.column(key))
+        table.refuse(codes < 0, f"'{key}' is empty. Fill it in.")
+        group = pd.factorize(group * len(names) + codes)[0]
+        factors.append((codes, names.tolist()))
+    numbers = None
+    if "replication" in table:
+        numbers = pd.factorize(table.column("replication").to_numpy(), use_na_sentinel=False)[0]
+        problem = "replication {} is there twice for one method. Name the columns of the settings (--by)."
+        table.refuse(pd.Index(group * len(table) + numbers).duplicated(), problem, "replication")
+    for rows in np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1]):
+        labels = tuple(names[codes[rows[0]]] for codes, names in factors)
+        yield labels, rows, np.arange(len(rows)) if numbers is None else numbers[rows]
 
 
 def performance(
@@ -119,24 +143,17 @@ def performance(
     table = Table("estimates", rows)
     keys = [*([by] if isinstance(by, str) else by), *(key for key in ("estimand", "method") if key in table)]
     keys = list(dict.fromkeys(reversed(keys)))[::-1]
-    for key in keys:
-        if key in RESERVED:
-            raise InputError(f"A setting cannot be called '{key}', as a column of the results is. Rename it.")
-        table.refuse(table.column(key).isna(), f"'{key}' is empty. Fill it in.")
-    if "replication" in table:
-        twice = rows.duplicated([*keys, "replication"])
-        problem = "replication {} is there twice for one method. Name the columns of the settings (--by)."
-        table.refuse(twice, problem, "replication")
+    columns = [rows[name].to_numpy() for name in NUMBERS]
     methods = list(table.column("method").unique()) if "method" in table or reference is not None else []
     if reference is not None and reference not in methods:
         raise InputError(f"reference: there is no method '{reference}'. {suggest(str(reference), methods)}")
     baseline = reference if reference is not None else methods[0] if methods else None
 
     found: list[tuple[Any, ...]] = []
-    kept: dict[tuple[Any, ...], tuple[float, pd.Series]] = {}
+    kept: dict[tuple[Any, ...], tuple[float, Numbered]] = {}
     with np.errstate(all="ignore"):
-        for labels, group in rows.groupby(keys, sort=False, observed=True) if keys else [((), rows)]:
-            true, estimate, se, low, high = (group[name].to_numpy() for name in NUMBERS)
+        for labels, group, replications in _groups(table, keys):
+            true, estimate, se, low, high = (column[group] for column in columns)
             made = ~np.isnan(estimate)
             bounded = made & ~np.isnan(low) & ~np.isnan(high)
             used = bounded if without_interval == "drop" and bounded.any() else made
@@ -150,12 +167,11 @@ def performance(
                 (made, [("no_interval_rate", *_share(~bounded[made]))]),
             ):
                 found += [(*labels, shown, *measure, among.sum()) for measure in measures]
-            order = group["replication"].to_numpy() if "replication" in group else np.arange(len(group))
-            kept[labels] = shown, pd.Series(estimate[used], order[used])
+            kept[labels] = shown, (replications[used], estimate[used])
         for labels, (shown, mine) in kept.items() if len(methods) > 1 else ():
             if other := kept.get((*labels[:-1], baseline)):
                 gain = _relative_precision(mine, other[1])
-                found.append((*labels, shown, "relative_precision", *gain, len(mine)))
+                found.append((*labels, shown, "relative_precision", *gain, len(mine[1])))
     position = {labels: i for i, labels in enumerate(kept)}
     found.sort(key=lambda row: position[row[: len(keys)]])
     return pd.DataFrame(found, columns=[*keys, "truth", "measure", "estimate", "mcse", "nsim"])

@@ -1,3 +1,4 @@
+from . import strategies as strategies
 from .cohort.design import CohortDesign as CohortDesign
 from .cohort.design import Intervention as Intervention
 from .cohort.process import Cohort as Cohort

@@ -241,7 +241,7 @@ def joint_models(draw: st.DrawFn, *, covariates: bool = False) -> JointModel:
     random = {"intercept": draw(st.sampled_from([1, 0.5, 0.1]))}
     if draw(st.booleans()):
         random |= {"slope": draw(st.sampled_from([0.1, 0.25, 1e-4])), "correlation": draw(_effects) * 0.9}
-    association = {
+    association: dict[str, float] = {
         kind: draw(_effects) / (5 if kind == "cumulative" else 1) for kind in _some(draw, ASSOCIATIONS)
     }
     if "weighted" in association:

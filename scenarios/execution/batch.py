@@ -55,15 +55,17 @@ def cause(error: BaseException) -> str:
 
 def columns_of(result: pd.DataFrame | Mapping[str, Any], number: int) -> dict[str, Array]:
     """Arrays and not a frame, which would cost more to make than a small replication does."""
-    columns = {}
+    columns = {"replication": np.array([number])}
     for name, values in result.items():
         array = np.array(values, ndmin=1)
         # NumPy would turn a missing value among texts into the text 'nan'.
-        columns[name] = np.array(values, object, ndmin=1) if array.dtype.kind == "U" else array
-    (rows,) = shape = np.broadcast_shapes((1,), *(array.shape for array in columns.values()))
-    columns.pop("replication", None)
-    return {"replication": np.full(rows, number)} | {
-        name: array if array.shape == shape else array.repeat(rows) for name, array in columns.items()
+        columns.setdefault(name, np.array(values, object, ndmin=1) if array.dtype.kind == "U" else array)
+    if not (shapes := {array.shape for array in columns.values()} - {(1,)}):
+        return columns
+    if len(shapes) > 1 or len(shape := shapes.pop()) > 1:
+        raise ValueError("give every column one value, or the same number of values")
+    return {
+        name: array if array.shape == shape else array.repeat(shape[0]) for name, array in columns.items()
     }
 
 

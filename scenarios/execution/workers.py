@@ -14,7 +14,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -170,8 +170,9 @@ class Pool:
         try:
             return future.result()
         except Exception as error:
+            why = "the scheduler has gone" if isinstance(error, CancelledError) else cause(error)
             raise InputError(
-                f"The workers could not go on ({cause(error)}). Put that right, then run the same command: "
+                f"The workers could not go on ({why}). Put that right, then run the same command: "
                 "it resumes from what was saved."
             ) from error
 

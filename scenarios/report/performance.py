@@ -9,6 +9,7 @@ import pandas as pd
 
 from scenarios.outcome import Chart, Grid
 from scenarios.report.style import GREY, INK, colour
+from sim.models.spec import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,11 +37,22 @@ SHARES = set(LABELS) - {"mean", "bias", "standardised_bias", "empirical_se", "mo
 
 
 def _scaled(rows: pd.DataFrame, measure: str) -> tuple[pd.DataFrame, str]:
-    """One measure's rows, with shares as percentages, and the label of its axis."""
+    """One measure's rows with their error bars, shares as percentages; and the label of its axis."""
     mine, scale = rows[rows["measure"] == measure], 100 if measure in SHARES else 1
     values = (mine[["estimate", "mcse"]] * scale).replace([np.inf, -np.inf], np.nan)
-    mine = mine.assign(**values)
+    below = above = Z * values["mcse"]
+    if "coverage" in measure:
+        # Wilson's interval, which stays within 0 to 100% and does not vanish there.
+        share, weight = mine["estimate"], Z**2 / (mine["nsim"] + Z**2)
+        shift = weight * (0.5 - share)
+        reach = np.sqrt(weight * (1 - weight) * share * (1 - share) + weight**2 / 4)
+        below, above = (scale * (reach + sign * shift).clip(lower=0) for sign in (-1, 1))
+    mine = mine.assign(estimate=values["estimate"], below=below, above=above)
     return mine, LABELS[measure] + (" (%)" if measure in SHARES else "")
+
+
+def _bars(rows: pd.DataFrame) -> Array:
+    return np.asarray(rows[["below", "above"]]).T
 
 
 def _ideal(measure: str, level: float) -> float | None:
@@ -52,7 +64,7 @@ def _legend(axes: "Axes") -> None:
 
 
 def lollipop_chart(
-    rows: pd.DataFrame, measure: str, down: Sequence[str] = ("method",), title: str = "", level: float = 0.95
+    rows: pd.DataFrame, measure: str, down: Sequence[str], title: str, level: float = 0.95
 ) -> Chart:
     """A measure's distance from its ideal, with its 95% Monte Carlo interval, for each value of `down`."""
     mine, label = _scaled(rows, measure)
@@ -67,18 +79,16 @@ def lollipop_chart(
         for i in np.unique(series):
             part = mine[series == i]
             style = MARKERS[i % len(MARKERS)]
-            axes.errorbar(part["estimate"], y[series == i], None, Z * part["mcse"], style, color=colour(i))
+            axes.errorbar(part["estimate"], y[series == i], None, _bars(part), style, color=colour(i))
         axes.set_yticks(y, names, fontsize=8)
         axes.set_ylim(len(mine) - 0.4, -0.6)
         axes.grid(False, axis="y")
 
     lines = max((name.count("\n") for name in names), default=0)
-    return Chart(
-        title or LABELS[measure], label, "", draw, height=1 + (0.2 + 0.12 * lines) * max(len(names), 3)
-    )
+    return Chart(title, label, "", draw, height=1 + (0.2 + 0.12 * lines) * max(len(names), 3))
 
 
-def trend_chart(rows: pd.DataFrame, measure: str, along: str, title: str = "", level: float = 0.95) -> Chart:
+def trend_chart(rows: pd.DataFrame, measure: str, along: str, title: str, level: float = 0.95) -> Chart:
     """A measure over one factor of the grid, a line per method, with 95% Monte Carlo intervals."""
     mine, label = _scaled(rows, measure)
     values = mine[along].infer_objects()
@@ -91,7 +101,7 @@ def trend_chart(rows: pd.DataFrame, measure: str, along: str, title: str = "", l
         for i, (method, part) in enumerate(mine.groupby("method", sort=False)):
             part, style = part.sort_values("x"), MARKERS[i % len(MARKERS)] + "-"
             axes.errorbar(
-                part["x"], part["estimate"], Z * part["mcse"], fmt=style, color=colour(i), label=str(method)
+                part["x"], part["estimate"], _bars(part), fmt=style, color=colour(i), label=str(method)
             )
         if numeric and 0 < 8 * values.min() <= values.max():
             axes.set_xscale("log")
@@ -101,10 +111,10 @@ def trend_chart(rows: pd.DataFrame, measure: str, along: str, title: str = "", l
             axes.set_xticks(values.unique())
         _legend(axes)
 
-    return Chart(title or LABELS[measure], along, label, draw, height=2.8 + 0.17 * mine["method"].nunique())
+    return Chart(title, along, label, draw, height=2.8 + 0.17 * mine["method"].nunique())
 
 
-def zip_chart(estimates: pd.DataFrame, title: str = "", level: float = 0.95) -> Chart:
+def zip_chart(estimates: pd.DataFrame, title: str, level: float = 0.95) -> Chart:
     """One method's intervals for one estimand, ranked by how far each is from covering the truth."""
     rows = estimates.dropna(subset=["estimate", "low", "high", "truth"])
 

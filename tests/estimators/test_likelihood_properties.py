@@ -133,8 +133,8 @@ class TestCohort:
     @given(cohort_case(dated=False), units)
     def test_time_unit(self, case, unit):
         (events, people), model = case
-        # Each death and contact is a density, but for a contact at entry, whose rate does not count.
-        contacts = events.merge(people, on="id").query("time > entry")
+        # Each death and contact is a density, but for a contact at entry or at the moment of death.
+        contacts = events.merge(people, on="id").query("time > entry and (time < exit or died == 0)")
         densities = people["died"].sum() + len(contacts.drop_duplicates(["id", "time"]))
         model = model.replace(ties="merge")
         expected = finite(log_likelihood(model, events, people)) - densities * np.log(unit)

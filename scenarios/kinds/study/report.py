@@ -14,6 +14,7 @@ from scenarios.checks import FALSE_FAILURE, Check
 from scenarios.kinds.study.design import Experiment, Method, Setting, describe, dotted, name_of
 from scenarios.outcome import Figure, Grid, KeyFigure, Outcome, Section
 from scenarios.report.performance import (
+    LABELS,
     failure_grid,
     lollipop_chart,
     performance_grid,
@@ -165,14 +166,17 @@ def _overview(found: Findings) -> Iterator[Figure]:
     along = max(sizes, key=lambda factor: sizes[factor]) if max(sizes.values(), default=0) > 1 else None
     others = [factor for factor in found.factors if factor != along]
     for (estimand, *labels), rows in found.measures.groupby(["estimand", *others], sort=False):
+        titles = {measure: f"{estimand}: {LABELS[measure]}" for measure in _shown(rows)}
         charts = [
-            trend_chart(rows, measure, along, level=found.level)
+            trend_chart(rows, measure, along, title, found.level)
             if along
-            else lollipop_chart(rows, measure, level=found.level)
-            for measure in _shown(rows)
+            else lollipop_chart(rows, measure, ["method"], title, found.level)
+            for measure, title in titles.items()
         ]
         where = f", at {describe(dict(zip(others, labels, strict=True)))}" if others else ""
-        yield Figure(f"{estimand}{where}. Bars are 95% Monte Carlo intervals.", charts)
+        yield Figure(
+            f"Each method's estimates of {estimand}{where}. Bars are 95% Monte Carlo intervals.", charts
+        )
 
 
 def _results(found: Findings, worst: pd.Series) -> Iterator[str | Figure | Grid]:

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from sim.streams import Streams
 
 FIELDS = ("estimate", "se", "low", "high")
 _BY_LENGTH = {1: FIELDS[:1], 2: FIELDS[:2], 3: ("estimate", "low", "high"), 4: FIELDS}
+_NAMED = (Mapping, pd.Series)
 Estimator = Callable[[Any, Streams], Any]
 
 
@@ -73,8 +75,8 @@ class BuiltIn:
 
 
 def _numbers(given: Any) -> list[float]:
-    if not isinstance(given, Mapping | pd.Series):
-        values = np.ravel(given)
+    if not isinstance(given, _NAMED):
+        values = np.asarray(given, float).ravel().tolist()
         given = dict(zip(_BY_LENGTH.get(len(values), ()), values, strict=False))
     if "estimate" not in given:
         raise TypeError("give an estimate, (estimate, se), (estimate, low, high), or those by name")
@@ -90,7 +92,7 @@ def estimates_of(result: Any, estimands: Sequence[str]) -> dict[str, list[float]
         result = converged(result).table()
     if isinstance(result, pd.DataFrame):
         result = (result.set_index("estimand") if "estimand" in result else result).to_dict("index")
-    named = isinstance(result, Mapping | pd.Series)
+    named = isinstance(result, _NAMED)
     if len(estimands) == 1 and not (named and (estimands[0] in result or "estimate" not in result)):
         result = {estimands[0]: result}
     elif not named:
@@ -98,7 +100,7 @@ def estimates_of(result: Any, estimands: Sequence[str]) -> dict[str, list[float]
     found = {name: _numbers(result[name]) for name in estimands if name in result}
     if not found:
         raise ValueError(f"the method gave {listing(result.keys())}, and none of {listing(estimands)}")
-    if not any(np.isfinite(numbers[0]) for numbers in found.values()):
+    if not any(math.isfinite(numbers[0]) for numbers in found.values()):
         raise ValueError("the method gave no finite estimate")
     return found
 
