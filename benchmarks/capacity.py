@@ -1,10 +1,10 @@
-"""Patient flow, beside textbook SimPy, Ciw and simmer."""
+"""Patient flow, beside textbook SimPy, Ciw and Cimba (`uv run --with cimba`)."""
 
 import importlib.util
 import math
 import random
-import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -101,13 +101,14 @@ def in_ciw():
     return simulation.get_all_records()
 
 
-def in_simmer():
-    """CPU seconds a patient, or None where it is not installed."""
-    if not shutil.which("Rscript"):
-        return None
-    command = ["Rscript", Path(__file__).with_name("peers") / "ward.R", str(5 * DAYS)]
-    done = subprocess.run(command, capture_output=True, text=True)
-    return float(done.stdout) if done.returncode == 0 else None
+def in_cimba():
+    """CPU seconds a patient, in each of two forms."""
+    if not importlib.util.find_spec("cimba"):
+        return {}
+    printed = subprocess.check_output(
+        [sys.executable, Path(__file__).with_name("peers") / "ward.py"], text=True
+    )
+    return dict(zip(["Cimba", "Cimba (a counter, no patients)"], map(float, printed.split()), strict=True))
 
 
 def to_a_precision(each):
@@ -129,9 +130,7 @@ def peers():
         if peer != "Ciw" or importlib.util.find_spec("ciw"):
             taken, records = seconds(call)
             each[peer] = taken / len(records)
-    if cost := in_simmer():
-        each["simmer"] = cost
-    for peer, cost in each.items():
+    compiled = in_cimba()
+    for peer, cost in (each | compiled).items():
         yield f"30 beds at 90% load, {len(visits):,} patients", peer, ours, cost * len(visits)
-    fastest = min(each, key=each.get)
-    yield from to_a_precision({fastest: each[fastest]})
+    yield from to_a_precision(compiled or {"textbook SimPy": each["textbook SimPy"]})

@@ -119,6 +119,12 @@ class Beds(Spec):
     """Days for which a bed is out of use after each patient."""
     costs: Costs | None = None
 
+    @model_validator(mode="after")
+    def _countable(self) -> Self:
+        if self.calendar and self.beds == UNLIMITED:
+            raise ValueError("`calendar` changes a number of beds. Give `beds` a number.")
+        return self
+
 
 class Pool(Beds):
     """Beds that several wards share, each using them when its own are full."""
@@ -209,8 +215,7 @@ class Pathway(Spec):
         require(f"{key}.ring_fenced", ward.ring_fenced, self.arrivals, "a class under `arrivals`")
         if ward.beds != UNLIMITED and sum(ward.ring_fenced.values()) > int(ward.beds):
             raise ValueError(f"{key}.ring_fenced keeps more beds than the ward's {ward.beds}. Lower it.")
-        if ward.calendar and ward.beds == UNLIMITED:
-            raise ValueError(f"{key}.calendar changes a number of beds. Give `beds` a number.")
+
         lent = (
             care.overflow or () for host in self.wards.values() for care in (host, *host.classes.values())
         )

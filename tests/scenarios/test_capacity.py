@@ -120,6 +120,9 @@ def test_the_bed_search_finds_erlang_bs_answer_in_each_what_if(tmp_path):
     assert [search["beds"] for search in outcome.summary["beds_needed"]] == truth == [5, 8]
     curve = outcome.tables["beds"].query("what_if == 'base'")
     assert curve["meets_goal"].tolist() == (curve["beds"] >= 5).tolist()
+    assert curve["exact"].tolist() == pytest.approx(
+        stats.poisson.pmf(curve["beds"], 2) / stats.poisson.cdf(curve["beds"], 2)
+    )
     assert "needs 5 beds" in outcome.answer
 
 
@@ -145,6 +148,8 @@ def test_the_warm_up_covers_long_stays_and_slow_queues():
     assert (
         run({"beds": 1}, {"rate": 0.4}, replications=2).summary["warm_up"] > 2 * (0.5**0.5 - 0.4**0.5) ** -2
     )
+    brief = run({"beds": 30, "stay": {"exponential": {"mean": 27}}}, days=14, replications=2)
+    assert brief.summary["warm_up"] > 27 / 30 / (1 - 0.9**0.5) ** 2
     assert "need about" in run(warm_up=1, replications=2).warnings[0]
 
 

@@ -1,6 +1,5 @@
 """Capacity scenarios against queueing theory, and the honesty of their intervals."""
 
-import json
 import math
 
 import numpy as np
@@ -247,15 +246,17 @@ def test_a_fitted_stays_error_reaches_the_answer_as_erlang_b_says():
 )
 def test_intervals_with_control_variates_cover(ward, rate, replications, measures):
     seeds, days = 300, 3000 / rate
-    tables = [
-        run({"w": ward}, rate, seed=seed, days=days, replications=replications).results
-        for seed in range(seeds)
-    ]
+    tables, failed = [], 0
+    for seed in range(seeds):
+        outcome = run({"w": ward}, rate, seed=seed, days=days, replications=replications)
+        tables.append(outcome.results)
+        failed += not outcome.passed
     table = pd.concat(tables).query("measure in @measures")
     covered = (
         ((table["low"] <= table["exact"]) & (table["exact"] <= table["high"])).groupby(table["measure"]).sum()
     )
-    print(json.dumps((covered / seeds).to_dict()))
+    print((covered / seeds).to_dict(), failed)
+    assert failed <= stats.binom.ppf(0.999, seeds, 0.01)
     assert covered.between(*stats.binom.ppf([0.001, 0.999], seeds, 0.95)).all()
 
 

@@ -110,6 +110,18 @@ class Result:
             for key, estimate in self.summary.estimates().items()
         }
 
+    @cached_property
+    def exact(self) -> dict[tuple[str, str], theory.Exact]:
+        """By ward and measure, wherever theory gives the answer."""
+        run, plan, found = self.run, self.run.plan, dict[tuple[str, str], theory.Exact]()
+        for w, ward in enumerate(plan.wards):
+            if run.steady:
+                targets = {name: target for name, target in run.targets.items() if target.ward == ward}
+                found |= {(ward, measure): law for measure, law in theory.Theory(plan).of(w, targets).items()}
+            elif run.census is None and plan.traffic.known.all() and not plan.traffic.onward[:, :, w].any():
+                found[ward, "demand"] = theory.Exact(theory.changing_demand(plan, w), "M(t)/G/∞")
+        return {key: law for key, law in found.items() if (key[0], None, key[1]) in self.estimates}
+
     def interval(self, key: Key) -> Interval:
         ward, group, measure = key
         if key not in self.estimates:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from scenarios.checks import Check
 from scenarios.kinds.capacity import theory
@@ -46,27 +45,6 @@ class Findings:
     def warmed_up(self) -> bool:
         return self.experiment.horizon.warm_up >= SHORT_WARM_UP * self.needed
 
-    @cached_property
-    def exact(self) -> dict[tuple[str, str, str], theory.Exact]:
-        """By what-if, ward and measure."""
-        found: dict[tuple[str, str, str], theory.Exact] = {}
-        for name, result in self.results.items():
-            run, plan = result.run, result.run.plan
-            steady = theory.Theory(plan) if run.steady else None
-            for w, ward in enumerate(plan.wards):
-                if steady:
-                    laws = steady.of(w, {key: t for key, t in run.targets.items() if t.ward == ward})
-                    found |= {(name, ward, measure): exact for measure, exact in laws.items()}
-                elif (
-                    run.census is None and plan.traffic.known.all() and not plan.traffic.onward[:, :, w].any()
-                ):
-                    found[name, ward, "demand"] = theory.Exact(theory.changing_demand(plan, w), "M(t)/G/∞")
-        return {
-            key: exact
-            for key, exact in found.items()
-            if (key[1], None, key[2]) in self.results[key[0]].estimates
-        }
-
     def expected(self) -> list[tuple[Expected, int | None, float, Estimate]]:
         """Each figure to reproduce: its beds if it has any, its value, and our estimate."""
         rows: list[tuple[Expected, int | None, float, Estimate]] = []
@@ -86,13 +64,13 @@ class Findings:
         result = self.results[name]
         summary = Summary(result.run, result.sums, False)
         plain = summary.estimates()
-        for (what_if, ward, measure), (value, law) in self.exact.items():
-            if what_if == name and (self.warmed_up or measure in OF_DEMAND):
+        for (ward, measure), (value, law) in result.exact.items():
+            if self.warmed_up or measure in OF_DEMAND:
                 size = min(value, 1 - value) if describe(measure).unit == "share" else value
                 label = f"{ward}: {describe(measure).label.lower()}, against {law}"
                 yield label, plain[ward, None, measure], value, size
         for w, ward in enumerate(result.run.plan.wards):
-            if (ward, None, "demand") in plain and (name, ward, "demand") not in self.exact:
+            if (ward, None, "demand") in plain and (ward, "demand") not in result.exact:
                 asked = summary.plain(summary.counts(Count.days_due)[w].sum(axis=0))
                 excess = asked * (1 / result.run.plan.days)
                 label = f"{ward}: beds asked for, against the laws of the stays"

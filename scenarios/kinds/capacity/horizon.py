@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from scenarios.kinds.capacity.questions import BASE
 from scenarios.kinds.capacity.scenario import CapacityScenario, Variant
 from scenarios.kinds.capacity.sources import CohortSource, Replay, covariates_read
 from scenarios.kinds.capacity.tally import Run
-from scenarios.kinds.capacity.theory import keeps_everyone
+from scenarios.kinds.capacity.theory import keeps_everyone, overloaded
 from sim.flow.plan import Plan
 from sim.models.errors import InputError
 from sim.streams import Streams
@@ -20,7 +21,7 @@ PILOT_PATIENTS, PILOT_RUNS = 10_000, 8
 UNFILLED = 1e-3
 """The share of their long-run occupancy that unlimited beds may still lack after a warm-up."""
 RELAXATIONS = 3
-SATURATED = 0.995
+BUSIEST = 0.98
 MAX_WARM_UP = 7300
 
 
@@ -34,7 +35,7 @@ class Pilot:
     @classmethod
     def of(cls, run: Run, seed: int) -> "Pilot":
         plan, lengths, queueing = run.plan, list[np.ndarray](), keeps_everyone(run.plan)
-        totals = np.zeros((3, len(plan.wards)))
+        totals, half = np.zeros((3, len(plan.wards))), (plan.warm_up + plan.days) / 2
         while len(lengths) < PILOT_RUNS and sum(map(len, lengths)) < PILOT_PATIENTS:
             flow = run.flow(Streams(seed, len(lengths), ("pilot",)))[0]
             patients = flow.patients
@@ -43,7 +44,7 @@ class Pilot:
             )
             turnaround = np.array([ward.turnaround for ward in plan.network.wards.values()])[patients.ward]
             begins, ends = flow.admitted, np.maximum(flow.left + turnaround, flow.admitted)
-            held = np.clip(ends, plan.days / 2, plan.days) - np.clip(begins, plan.days / 2, plan.days)
+            held = np.clip(ends, plan.days - half, plan.days) - np.clip(begins, plan.days - half, plan.days)
             for row, weights in enumerate([patients.stay, patients.stay**2, held]):
                 totals[row] += np.bincount(patients.ward, weights, len(plan.wards))
         longest = np.sort(np.concatenate([[0], *lengths]))[::-1]
@@ -53,13 +54,14 @@ class Pilot:
         for w, (days, squares, held_days) in enumerate(totals.T):
             bays = {bay for (_, where), access in plan.access.items() if where == w for bay in access.bays}
             beds, limit = sum(map(plan.mean_beds, bays)), plan.network.wards[plan.wards[w]].queue_limit
-            if not (days and 0 < beds < math.inf and (limit or queueing[:, w].any())):
+            if not (days and 0 < beds < math.inf and (limit or queueing[:, w].any())) or w in overloaded(
+                plan
+            ):
                 continue
-            busy = min(held_days / (len(lengths) * plan.days / 2) / beds, SATURATED)
-            # The relaxation time of a queue in heavy traffic. One that is saturated never settles.
+            busy = min(held_days / (len(lengths) * half) / beds, BUSIEST)
+            # The relaxation time of a queue in heavy traffic.
             steps = min((1 - math.sqrt(busy)) ** -2, (limit or math.inf) ** 2)
-            if limit or busy < SATURATED:
-                slowest = max(slowest, squares / days / 2 / beds * steps)
+            slowest = max(slowest, squares / days / 2 / beds * steps)
         return cls(fill, min(math.ceil(fill + RELAXATIONS * slowest), MAX_WARM_UP))
 
 
@@ -75,8 +77,14 @@ class Horizon:
     def of(cls, scenario: CapacityScenario, variants: Mapping[str, Variant]) -> "Horizon":
         """The scenario's own warm-up, or the longest that any variant needs."""
         horizon = cls(scenario, scenario.warm_up or 0)
-        horizon.pilots.update({name: horizon.pilot(variant) for name, variant in variants.items()})
-        return horizon.lengthened(horizon.needed)
+        while True:
+            horizon.pilots.update({name: horizon.pilot(variant) for name, variant in variants.items()})
+            piloted = horizon.warm_up + horizon.run(variants[BASE]).plan.days
+            longer = horizon.lengthened(horizon.needed)
+            # A pilot that was itself still filling has understated how busy the wards get.
+            if longer.warm_up <= max(piloted / 2, 1.25 * horizon.warm_up):
+                return longer
+            horizon = longer
 
     @property
     def needed(self) -> float:

@@ -116,14 +116,21 @@ def show(value: float, measure: str, sign: str = "") -> str:
     return f"{value:{sign},.{digits + (unit == 'days' and 0 < size < 0.1)}f}{' days' * (unit == 'days')}"
 
 
+def counted(number: object, noun: str) -> str:
+    """Such as '1 bed' and '2.5 days'."""
+    return f"{number:{',.10g' if isinstance(number, int | float) else ''}} {noun}{'s' * (number != 1)}"
+
+
 def impossible(network: Pathway, name: str) -> dict[str, str]:
     """The measures that must be 0 in a ward, each with the key that would change that."""
     ward = network.wards[name]
     cares = [care for _, where, care in network.cares() if where == name and ward.beds != UNLIMITED]
-    waits = any(care.when_full != "turn_away" for care in cares)
+    endless = {other for other, unit in network.wards.items() if unit.beds == UNLIMITED}
+    stopped = [care for care in cares if endless.isdisjoint(care.overflow or ())]
+    waits = any(care.when_full != "turn_away" for care in stopped)
     possible = {
         ("p_turned_away",): (
-            any(care.when_full == "turn_away" or ward.queue_limit is not None for care in cares),
+            any(care.when_full == "turn_away" or ward.queue_limit is not None for care in stopped),
             'when_full = "turn_away"',
         ),
         ("p_overflow",): (any(care.overflow for care in cares), "`overflow`"),
@@ -161,7 +168,7 @@ class Target(Spec):
     def text(self) -> str:
         """Such as 'admitted within 4 hours'."""
         event = "admitted" if self.event == "admitted" else "out"
-        limit = f"{self.hours:g} hours" if self.days is None else f"{self.days:g} days"
+        limit = counted(self.hours, "hour") if self.days is None else counted(self.days, "day")
         whose = [f"{self.group} patients"] * bool(self.group) + [f"bound for {self.destination}"] * bool(
             self.destination
         )

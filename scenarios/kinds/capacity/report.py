@@ -79,6 +79,7 @@ class _Report:
                     describe(row.measure).label: show(row.estimate, row.measure),
                     **_intervals(row),
                 }
+                | {"Exact": show(row.exact, row.measure) if row.exact >= 0 else ""}
                 | {"Beds in use": show(row.occupancy, "occupancy")}
                 | {"Cost": show(row.cost, "cost") if row.cost >= 0 else ""}
                 | {
@@ -189,27 +190,21 @@ class _Report:
             for row, group in zip(own.itertuples(), own["class"], strict=True):
                 if self._worth_showing(row):
                     cells = by_measure.setdefault(row.measure, {"Measure ": describe(row.measure).label})
-                    cells[group] = (
-                        f"{show(row.estimate, row.measure)} ({span(row.low, row.high, row.measure)})"
-                    )
+                    cells[group] = wording.stated(row, row.measure)
             yield Grid(f"{ward}, by class", _texts(list(by_measure.values())), folded=True)
 
     def targets(self) -> Blocks:
         counts, targets = _where(self.tables["target_counts"], what_if=BASE), self.findings.scenario.targets
         if not targets:
             return
-        yield " ".join(
-            f"In {target.ward}, "
-            f"{wording.stated(self.findings.base, target.ward, f'p_met.{name}')} are {target.text}."
-            for name, target in targets.items()
-        )
+        for name, target in targets.items():
+            found = self.findings.base.interval((target.ward, None, f"p_met.{name}"))
+            yield f"In {target.ward}, {wording.stated(found, f'p_met.{name}')} are {target.text}."
         yield (
-            "With random arrivals and unlimited beds, the numbers that meet and miss a "
-            "target are Poisson, so their "
-            "variance from one period to the next equals their mean. In a ward that "
-            "fills, misses come in runs: "
-            "a variance of 9 times the mean makes the swings 3 times as large as the Poisson law would say. "
-            "From these replications a ratio is known to about "
+            "With random arrivals and unlimited beds, the numbers that meet and miss a target are Poisson, "
+            "so their variance from one period to the next equals their mean. In a ward that fills, misses "
+            "come in runs: a variance of 9 times the mean makes the swings 3 times as large as the Poisson "
+            "law would say. From these replications a ratio is known to about "
             f"{2 * (2 / (self.findings.base.tried - 1)) ** 0.5:.0%}."
         )
         names = [
@@ -235,9 +230,8 @@ class _Report:
         if not wards:
             return
         yield (
-            "Studies that run a model with unlimited beds read a chance of delay from it "
-            "in different ways, and the "
-            "answers differ widely. None allows for blocking, as the figures above do."
+            "Studies that run a model with unlimited beds read a chance of delay from it in different "
+            "ways, and the answers differ widely. None allows for blocking, as the figures above do."
         )
         panels = []
         for ward in wards:
@@ -279,9 +273,9 @@ class _Report:
         used = set(self.tables["results"]["measure"].str.partition(".")[0])
         rows = [(m.label, name, m.definition) for name, m in (MEASURES | OF_TARGETS).items() if name in used]
         yield (
-            "An interval shows how closely the simulation has found an average, and "
-            "narrows with more replications. "
-            "It is not the range of what may happen on a given day: the percentiles show that."
+            "An interval shows how closely the simulation has found an average, and narrows with more "
+            "replications. It is not the range of what may happen on a given day: the percentiles show "
+            "that."
         )
         yield Grid(
             "Each measure",

@@ -74,10 +74,9 @@ def _items(findings: Findings) -> dict[str, str]:
         + ".",
         "2.1 Overview": "The diagram above.",
         "2.2 Base logic": "A patient takes a ring-fenced bed of their class, else an ordinary "
-        "one, else one of a pool, "
-        "else one in an overflow ward; failing all, they wait or are turned away. "
-        "After the stay they leave or ask "
-        "for the next ward, keeping their bed while they wait unless that ward's wait_in_bed is false.",
+        "one, else one of a pool, else one in an overflow ward; failing all, they wait or are turned away. "
+        "After the stay they leave or ask for the next ward, keeping their bed while they wait unless that "
+        "ward's wait_in_bed is false.",
         "2.3 What-if logic": "; ".join(
             [f"{name}: {_changes(changes)}" for name, changes in scenario.what_if.items()]
             + [f"a sweep of {listing(scenario.sweep)}"] * bool(scenario.sweep)

@@ -24,10 +24,13 @@ def measures(findings: Findings) -> pd.DataFrame:
     rows = []
     for name, result in findings.results.items():
         intervals = {key: result.interval(key) for key in result.estimates}
-        intervals |= {key: Interval(*ends) for key, ends in result.summary.quantiles().items()}
+        intervals |= {
+            key: Interval(*ends)._replace(overall_low=ends[1], overall_high=ends[2])
+            for key, ends in result.summary.quantiles().items()
+        }
         places = list(dict.fromkeys(key[:2] for key in intervals))
         for ward, group, measure in sorted(intervals, key=lambda key: places.index(key[:2])):
-            exact = None if group else findings.exact.get((name, ward, measure))
+            exact = None if group else result.exact.get((ward, measure))
             rows.append(
                 (name, ward, group, measure, *intervals[ward, group, measure], *(exact or (math.nan, None)))
             )
@@ -55,8 +58,20 @@ def trade_off(findings: Findings) -> pd.DataFrame:
             found, ward = search.at(beds), search.ward
             meets = ward not in result.unsettled and search.goal.met_by(found.estimate)
             others = (result.interval((ward, None, measure)).estimate for measure in ("occupancy", "cost"))
-            rows.append((search.what_if, ward, beds, search.goal.measure, *found, meets, *others))
-    columns = ["what_if", "ward", "beds", "measure", *Interval._fields, "meets_goal", "occupancy", "cost"]
+            exact = None if search.goal.group else result.exact.get((ward, search.goal.measure))
+            figures = (*found, exact.value if exact else math.nan, meets, *others)
+            rows.append((search.what_if, ward, beds, search.goal.measure, *figures))
+    columns = [
+        "what_if",
+        "ward",
+        "beds",
+        "measure",
+        *Interval._fields,
+        "exact",
+        "meets_goal",
+        "occupancy",
+        "cost",
+    ]
     return pd.DataFrame(rows, columns=columns)
 
 

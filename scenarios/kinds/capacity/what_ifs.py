@@ -54,5 +54,13 @@ def swept(sweep: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
     """A what-if for every combination of the values."""
     if math.prod(map(len, sweep.values())) > MAX_WHAT_IFS:
         raise ValueError(f"sweep: the limit is {MAX_WHAT_IFS} combinations. Give fewer values.")
-    grid = (dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values()))
-    return {", ".join(f"{key} = {value}" for key, value in point.items()): point for point in grid if point}
+    # A table or a list is too long for a name, and may hold a path.
+    axes = [
+        [
+            (f"{key} no. {i + 1}" if isinstance(v, dict | list) else f"{key} = {v}", key, v)
+            for i, v in enumerate(values)
+        ]
+        for key, values in sweep.items()
+    ]
+    points = (point for point in itertools.product(*axes) if point)
+    return {", ".join(name for name, _, _ in point): {key: v for _, key, v in point} for point in points}

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from scenarios.kinds.capacity.experiment import Result
 from scenarios.kinds.capacity.findings import Findings
-from scenarios.kinds.capacity.questions import BASE, EVERYWHERE, Goal, describe, impossible, show
+from scenarios.kinds.capacity.questions import BASE, EVERYWHERE, Goal, counted, describe, impossible, show
 from scenarios.kinds.capacity.search import Search
 from scenarios.outcome import KeyFigure
 from sim.models.errors import listing
@@ -19,15 +20,14 @@ MAX_KEY_FIGURES = 6
 
 
 def span(low: float, high: float, measure: str, sign: str = "") -> str:
-    """An interval, with its unit once."""
-    if math.isnan(low):
+    """An interval, with its unit once. One of no width is left out."""
+    if math.isnan(low) or high - low < 1e-9 * abs(high) or low == high:
         return ""
     return f"{show(low, measure, sign).split()[0]} to {show(high, measure, sign)}"
 
 
-def stated(result: Result, ward: str, measure: str) -> str:
+def stated(found: Any, measure: str) -> str:
     """An estimate and its interval, with all the uncertainty that is known."""
-    found = result.interval((ward, None, measure))
     ends = span(found.overall_low, found.overall_high, measure)
     return show(found.estimate, measure) + f" ({ends})" * bool(ends)
 
@@ -73,9 +73,11 @@ def _found(search: Search, findings: Findings) -> str:
     goal, measure = goal_text(search.goal, findings), search.goal.measure
     if search.beds is None:
         most = max(search.curve)
-        best = show(search.at(most).estimate, measure)
-        return f"No number of beds gives {search.ward} {goal}: with {most:,} the figure is still {best}."
-    text = f"For {goal}, {search.ward} needs {search.beds:,} beds"
+        best = search.at(most).estimate
+        why = "it has no such patients" if math.isnan(best) else f"the figure is still {show(best, measure)}"
+        why = "it has no steady state" if search.ward in search.curve[most].unsettled else why
+        return f"No number of beds gives {search.ward} {goal}: with {most:,}, {why}."
+    text = f"For {goal}, {search.ward} needs {counted(search.beds, 'bed')}"
     text += f" ({allowed}, given the uncertainty)" if (allowed := beds_range(search)) else ""
     text += f": {show(search.at(search.beds).estimate, measure)} with {search.beds:,}"
     if (fewer := search.beds - 1) in search.curve:
@@ -89,13 +91,11 @@ def _as_it_is(result: Result, ward: str) -> str:
     def value(measure: str) -> str:
         return show(result.interval((ward, None, measure)).estimate, measure)
 
-    beds, measure = result.run.plan.network.wards[ward].beds, pressure(result, ward)
+    beds, measure = counted(result.run.plan.network.wards[ward].beds, "bed"), pressure(result, ward)
     if reason := result.unsettled.get(ward):
         state = "is overloaded" if reason == "overloaded" else "can fall into gridlock"
-        return (
-            f"With {beds} beds, {ward} {state} and has no steady state ({value('demand')} beds are wanted)."
-        )
-    text = f"With {beds} beds, {ward} has {value('occupancy')} in use on average"
+        return f"With {beds}, {ward} {state} and has no steady state."
+    text = f"With {beds}, {ward} has {value('occupancy')} in use on average"
     text += f", and {value(measure)} of its patients {PRESSURES[measure]}" if measure in PRESSURES else ""
     waits = measure == "p_wait" and result.interval((ward, None, measure)).estimate > 0
     return text + (f" ({value('mean_wait_if_waiting')} each)." if waits else ".")
@@ -140,12 +140,12 @@ def key_figures(findings: Findings) -> list[KeyFigure]:
             detail = f"{allowed} are plausible" if allowed else "clear of the uncertainty"
             figures.append(KeyFigure(f"Beds needed in {search.ward}{case}", f"{search.beds:,}", detail))
     for ward in served_wards(base):
-        measure = pressure(base, ward)
+        measure, beds = pressure(base, ward), counted(base.run.plan.network.wards[ward].beds, "bed")
         targets = [f"p_met.{name}" for name, target in base.run.targets.items() if target.ward == ward]
         for name in dict.fromkeys([*targets[:1], measure, "occupancy"]):
             if not math.isnan((found := base.interval((ward, None, name))).estimate):
                 label, ends = (
-                    f"{describe(name).label} in {ward}",
+                    f"{describe(name).label}: {ward}, with {beds}",
                     (found.overall_low, found.overall_high),
                 )
                 figures.append(KeyFigure(label, show(found.estimate, name), span(*ends, name)))
@@ -179,9 +179,8 @@ def warnings(findings: Findings) -> Iterator[str]:
         )
     if findings.precise is False and scenario.precision:
         yield (
-            f"{scenario.precision.measure} in {scenario.precision.ward} did not reach "
-            "the precision asked for "
-            f"in {findings.experiment.replications:,} replications."
+            f"{scenario.precision.measure} in {scenario.precision.ward} did not reach the precision asked "
+            f"for in {findings.experiment.replications:,} replications."
         )
     if not all(doubt.identified for doubt in findings.experiment.doubts):
         yield "The data do not determine a fitted stay's mean or spread, so its uncertainty is understated."
