@@ -19,7 +19,7 @@ from sim.models.spec import Array
 
 REACH = 0.5
 """The norm of a short step's matrix, at which `TERMS` terms leave an error of 5e-13."""
-MAX_DAILY_RATE = 250
+MAX_DAILY_RATE = 100
 MAX_DOUBLINGS = 60
 
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from estimators.mmmpp.likelihood import Likelihood
 from estimators.mmmpp.parameters import Parameters
-from estimators.mmmpp.timeline import Timeline
+from estimators.mmmpp.timeline import Timeline, ranges
 from estimators.optimiser import Bounds, Optimum, Point, explore, maximise
 from sim.models.spec import Array
 
 SCREEN_ROWS = 3_000
 """For each state."""
+PIECE_ROWS = 600
 GROWTH = 25
 CONTENDERS = 3
 ROUGHLY, SAME_TOP = 0.5, 1.5
@@ -68,19 +69,33 @@ def _contenders(parameters: Parameters, points: list[Point], margin: float) -> l
     return kept[:CONTENDERS]
 
 
+def _in_order(timeline: Timeline, pattern: Array) -> Array:
+    """The people, such that neighbours share their matrices and every k-th is a balanced sample."""
+    first = timeline.first[:-1]
+    return np.lexsort(
+        (np.add.reduceat(timeline.gap, first), np.diff(timeline.first), pattern[timeline.spell[first]])
+    )
+
+
+def _in_pieces(timeline: Timeline) -> Timeline:
+    """Very long histories cut into pieces that stand as people, so that even one can be sampled."""
+    first, pieces = timeline.first, np.maximum(np.diff(timeline.first) // PIECE_ROWS, 1)
+    starts = np.repeat(first[:-1], pieces) + PIECE_ROWS * ranges(np.zeros_like(pieces), pieces)
+    return replace(timeline, first=np.append(starts, first[-1]))
+
+
 def search(parameters: Parameters, timeline: Timeline, pattern: Array, starts: int | None) -> Optimum:
     """The highest maximum of the likelihood that is found; a collapsed one only if there is no other."""
-    n, counts = len(parameters.states), np.diff(timeline.first)
-    # Neighbours then share their matrices, every k-th person is a balanced sample, and ids play no part.
-    people = np.lexsort((timeline.records.exit, counts, pattern[timeline.spell[timeline.first[:-1]]]))
-    whole = Likelihood(parameters, timeline, pattern, people)
+    whole = Likelihood(parameters, timeline, pattern, _in_order(timeline, pattern))
+    n, pieces = len(parameters.states), _in_pieces(timeline)
+    people = _in_order(pieces, pattern)
     size, bounds = SCREEN_ROWS * n, Bounds(parameters.low, parameters.high)
-    sampled = min(whole.rows // size, len(people)) > 1
+    sampled = whole.rows // size > 1
     usual = starts or max(1, (4 if sampled else 10) * (n - 1))
     xs, spare = np.split(list(_starts(parameters, usual if starts or not sampled else 2 * usual)), [usual])
-    while (stride := min(whole.rows // size, len(people))) > 1:
+    while (stride := whole.rows // size) > 1:
         sample, near = (
-            Likelihood(parameters, timeline, pattern, people[stride // 2 :: stride]),
+            Likelihood(parameters, pieces, pattern, people[stride // 2 :: stride]),
             _near(parameters),
         )
         points = explore(sample, xs, near, tolerance=ROUGHLY, steps=40)

@@ -54,7 +54,10 @@ class Timeline:
         last = np.diff(owner, append=-1) != 0
         end = np.where(last, records.exit[owner], np.roll(start, -1))
         # Complex numbers sort by person, then time.
-        places = np.searchsorted(records.person + 1j * records.time, owner + 1j * end, "right")
+        keys = 1j * records.time
+        keys += records.person
+        places = np.searchsorted(keys, owner + 1j * end, "right")
+        del keys
         ends = places + np.arange(len(places))
         first = np.append(0, ends[last] + 1)
         is_contact = np.insert(np.ones(len(records.time), bool), places, False)

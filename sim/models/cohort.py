@@ -269,6 +269,8 @@ class CohortModel(Model):
         `multipliers`, laid out as `intensities` are, holds their frailties.
         """
         self.check_covariates(self.rate_terms(), people)
+        if not np.isfinite(horizons).all():
+            raise InputError("horizons: give finite lengths of time.")
         table = {name: people[name].to_numpy() for name in ["id", *columns_of(self.rate_terms())]}
         steps = {name: period for name, period in self.steps.items() if name in table}
         alive, risks = np.array(states, float), np.empty((len(people), len(horizons)))

@@ -218,6 +218,19 @@ def test_claims_at_the_moment_of_death_take_no_state():
     assert fit.left_out == {"events at the very moment of death": cohort.people["died"].sum()}
 
 
+def test_tied_exact_times_are_merged_or_their_collapse_is_reported():
+    events, people = small()
+    lines = pd.concat([events, events[::3]])
+    assert fit_mmmpp(lines, people).llf == pytest.approx(fit_mmmpp(events, people).llf, abs=1e-4)
+    assert not fit_mmmpp(lines, people, ties="keep", starts=2).converged
+
+
+def test_one_long_history_is_recovered():
+    model = two(initial="stationary", marks={})
+    events = simulate_cohort(model, people=1, follow_up=200_000, rng=7).events
+    assert_recovers(fit_mmmpp(events, initial="stationary"), model)
+
+
 def test_a_common_tariff_takes_no_state():
     events, people = small()
     fit = fit_mmmpp(

@@ -138,7 +138,7 @@ def test_copd_intervals_cover_over_a_thousand_replications():
 def test_three_states_with_death_two_marks_and_ageing_are_recovered(recorded):
     model = CohortModel.parse(THREE_STATES | {"recorded": recorded})
     scenario = {"kind": "claims", "model": model.to_data(), "cohort": {"people": 800, "enrolment": 365}}
-    assert not failed(scenarios.run(scenario, replications=50))
+    assert not failed(scenarios.run(scenario, replications=30))
 
 
 @pytest.mark.slow

@@ -142,9 +142,11 @@ class ClaimsScenario(RecoveryScenario):
             charts.history(fit.model, decoded, observed, cohort.path, clock),
         ]
         states, tables, published = self._states(fit.model, clock)
-        goodness, tables["observed_and_simulated"], _ = goodness_of_fit(
-            fit.model, observed, clock, streams.within("check")
-        )
+        # A simulation of the fitted model would lack the interventions, and so could not match.
+        goodness = []
+        if not self.cohort.interventions:
+            section, table, _ = goodness_of_fit(fit.model, observed, clock, streams.within("check"))
+            goodness, tables["observed_and_simulated"] = [section], table
         coverage = recovered.performance.query("measure == 'coverage'")["estimate"]
         best = accuracy["Accuracy"].iloc[0]
         return Outcome(
@@ -154,7 +156,7 @@ class ClaimsScenario(RecoveryScenario):
                 Section(recovered.section.title, [*recovered.section.blocks, *notes]),
                 states,
                 Section("Finding the hidden states", decoding),
-                goodness,
+                *goodness,
                 fit_section(fit, folded=True),
             ],
             [
