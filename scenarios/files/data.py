@@ -93,7 +93,7 @@ class Data(Reading):
         if table == "stays":
             stays = self._open(files, STAY_COLUMNS, wanted)
             check_shared(self, stays)
-            return {table: stays_of(Stack(stays), dict.fromkeys(wanted, "any"), window, required)}
+            return {table: stays_of(Stack(stays), wanted, window)}
         records = self._open(files, RECORD_COLUMNS, wanted, everything=table == "measurements")
         # A long file of measurements usually carries each person's fate in every row.
         about = self.people or (files if table == "measurements" else ())

@@ -1,13 +1,12 @@
 """The `stays` table, from lengths of stay or from dates of admission and discharge."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from scenarios.files.source import DataFile
-from scenarios.files.stack import ColumnType, Rows, Stack, coded
+from scenarios.files.stack import Rows, Stack, coded
 from scenarios.files.window import Window, age_at, spell
 from sim.models.spec import Array
 
@@ -62,10 +61,8 @@ def _between_dates(stack: Stack, window: Window) -> tuple[dict[str, Any], Array]
     return {"los": np.round((went - came) * 86400) / 86400 if timed else went - came, **columns}, keep
 
 
-def stays_of(
-    stack: Stack, types: Mapping[str, ColumnType], window: Window, required: Collection[str] = ()
-) -> Rows:
-    """The stays in these files, with the further columns of `types` that they have."""
+def stays_of(stack: Stack, wanted: Mapping[str, bool], window: Window) -> Rows:
+    """The stays in these files, with the `wanted` columns, each of which is required or not."""
     mapped = {name for name, choices in stack.files[0].choices.items() if choices[0] != name}
     preferred = window != Window() or ("los" not in mapped and "discharge" in mapped)
     from_dates = "admission" in stack and ("los" not in stack or preferred)
@@ -83,23 +80,13 @@ def stays_of(
         if "destination" in stack:
             columns["destination"] = stack.column("destination", "label")
     further = {}
-    for name, kind in types.items():
-        if name in columns:
-            continue
+    for name, required in wanted.items():
         if name.casefold() == "age" and name not in stack and "birth" in stack:
             admission = stack.times("admission")
             further[name] = age_at(
                 admission.days, stack.times("birth").days, admission.dated, stack, stack.index
             )
-        elif name in stack or name in required:
+        elif name in stack or required:
             stack.need(name)
-            further[name] = stack.column(name, kind)
+            further[name] = stack.column(name, "any")
     return stack.rows(columns | further, keep, compact=coded(further))
-
-
-def read_stays(
-    file: DataFile, optional: Mapping[str, ColumnType] | None = None, window: Window | None = None
-) -> Rows:
-    """`los`, any `destination`, and those of the `optional` columns that the file has."""
-    optional = optional or {}
-    return stays_of(Stack([file.open(STAY_COLUMNS, list(optional))]), optional, window or Window())

@@ -37,7 +37,8 @@ def columns(rows):
 
 def recipe(name):
     scenario = load(shutil.copy(EXAMPLES / f"{name}.toml", "."))
-    return scenario.data.read(scenario.main_table, scenario.columns(), scenario.optional_columns)
+    optional = ["kind", "code", "age"] if "mortality" in name else []
+    return scenario.data.read(scenario.main_table, scenario.columns(), optional)
 
 
 def test_the_desynpuf_recipes():
