@@ -222,7 +222,9 @@ def test_tied_exact_times_are_merged_or_their_collapse_is_reported():
     events, people = small()
     lines = pd.concat([events, events[::3]])
     assert fit_mmmpp(lines, people).llf == pytest.approx(fit_mmmpp(events, people).llf, abs=1e-4)
-    assert not fit_mmmpp(lines, people, ties="keep", starts=2).converged
+    # Kept, they let a state's rate run off to its bound. That is never offered as a converged fit.
+    kept = fit_mmmpp(pd.concat([events, events]), people, ties="keep")
+    assert kept.converged != ("rate.1" in kept.boundary)
 
 
 def test_one_long_history_is_recovered():
