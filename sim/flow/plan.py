@@ -11,7 +11,7 @@ from sim.models.spec import Array
 from sim.models.timetable import DEFAULT_START, bed_steps
 from sim.models.traffic import Traffic, population_of
 
-# A visit takes about 200 bytes while its replication runs and is measured.
+# A visit takes about 250 bytes while its replication runs and is measured.
 MAX_VISITS = 10_000_000
 MAX_DAYS = 1_000_000
 MAX_HOURLY_DAYS = 100_000

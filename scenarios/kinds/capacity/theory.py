@@ -134,7 +134,7 @@ class Theory:
             and all(len(access.bays) == 1 for access in users.values())
             and all(keeps_everyone(self.plan)[list(users), w])
             and len({access.priority for access in users.values()}) == 1
-            and load < self.plan.unit_beds(w)
+            and float(load) < self.plan.unit_beds(w)
         )
 
     def _markovian(self, w: int) -> bool:
