@@ -11,7 +11,7 @@ from estimators.mmmpp.timeline import Timeline, ranges
 from estimators.optimiser import Bounds, Optimum, Point, explore, maximise
 from sim.models.spec import Array
 
-SCREEN_ROWS = 3_000
+SCREEN_CONTACTS = 3_000
 """For each state."""
 PIECE_ROWS = 600
 GROWTH = 25
@@ -89,15 +89,13 @@ def search(parameters: Parameters, timeline: Timeline, pattern: Array, starts: i
     whole = Likelihood(parameters, timeline, pattern, _in_order(timeline, pattern))
     n, pieces = len(parameters.states), _in_pieces(timeline)
     people = _in_order(pieces, pattern)
-    size, bounds = SCREEN_ROWS * n, Bounds(parameters.low, parameters.high)
-    sampled = whole.rows // size > 1
+    size, contacts = SCREEN_CONTACTS * n, len(timeline.records.time)
+    bounds, near = Bounds(parameters.low, parameters.high), _near(parameters)
+    sampled = contacts // size > 1
     usual = starts or max(1, (4 if sampled else 10) * (n - 1))
     xs, spare = np.split(list(_starts(parameters, usual if starts or not sampled else 2 * usual)), [usual])
-    while (stride := whole.rows // size) > 1:
-        sample, near = (
-            Likelihood(parameters, pieces, pattern, people[stride // 2 :: stride]),
-            _near(parameters),
-        )
+    while (stride := contacts // size) > 1:
+        sample = Likelihood(parameters, pieces, pattern, people[stride // 2 :: stride])
         points = explore(sample, xs, near, tolerance=ROUGHLY, steps=40)
         if len(spare) and points[0].score.value - points[len(points) // 2].score.value > SAME_TOP:
             # Starts that disagree are a sign of further tops.

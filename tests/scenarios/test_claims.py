@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import scenarios
-from estimators import fit_mmmpp
+from estimators import decode_states, fit_mmmpp
 from scenarios import compare_with_simulation
 from sim import simulate_cohort
 from sim.models import CohortModel, InputError
@@ -55,8 +55,6 @@ def test_a_wrong_method_and_a_wrong_model_fail():
 
 
 def test_overconfident_decoding_fails_its_check():
-    from estimators import decode_states
-
     cohort = simulate_cohort(COPD.model, COPD.cohort, people=100, rng=1)
     for model, passes in ((COPD.model, True), (COPD.model.with_parameters({"rate.low": 0.005}), False)):
         check = COPD._accuracy(model, cohort, decode_states(model, cohort.events, cohort.people))[1][0]
@@ -102,15 +100,16 @@ def test_a_dated_extract_fits_without_options_and_its_model_goes_back_in(tmp_pat
     assert not failed(scenarios.run(again, replications=3, workers=1))
 
 
-def test_the_comparison_shows_frailty_that_the_model_lacks():
-    for frailty, inside in ((0, True), (0.4, False)):
-        cohort = simulate_cohort(
-            COPD.model, COPD.cohort, people=200, end=1000, frailty={"rates": frailty}, rng=2
-        )
-        row = compare_with_simulation(COPD.model, cohort.events, cohort.people).loc[
-            "dispersion between people"
-        ]
-        assert (row["observed"] < 1.2 * row["high"]) == inside
+@pytest.mark.parametrize("frailty", [0, 0.4])
+def test_frailty_that_the_model_lacks_gets_a_warning(frailty, tmp_path):
+    cohort = simulate_cohort(COPD.model, COPD.cohort, people=150, end=1000, frailty={"rates": frailty}, rng=2)
+    row = compare_with_simulation(COPD.model, cohort.events, cohort.people, replications=5).loc["contacts"]
+    assert row["observed"] == pytest.approx((len(cohort.events) - 150) / 150 / 1000 * 365.25)
+    data = {name: {"file": str(tmp_path / f"{name}.csv")} for name in ("events", "people")}
+    for name, source in data.items():
+        getattr(cohort, name).to_csv(source["file"], index=False)
+    outcome = scenarios.run({"kind": "fit_claims", "data": data, "fit": {"transitions": "male + mild"}})
+    assert ["People differ more" in warning for warning in outcome.warnings] == [True] * (frailty > 0)
 
 
 @pytest.mark.parametrize(

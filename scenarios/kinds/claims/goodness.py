@@ -2,9 +2,11 @@
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from estimators.mmmpp.decoding import residuals_of
 from estimators.mmmpp.records import Records
+from scenarios.checks import FALSE_FAILURE
 from scenarios.kinds.claims import charts
 from scenarios.kinds.claims.comparison import Twin
 from scenarios.kinds.claims.states import Clock, plain
@@ -29,8 +31,13 @@ def goodness_of_fit(
         text += f" (a sample of {len(observed.people):,})"
     twin = Twin(model, observed)
     table = twin.compare(REPLICATIONS, clock.length, streams).reset_index()
-    # Assumed: a difference under 5% is of no practical interest, however sure.
-    beyond = ~table["observed"].between(table["low"], table["high"])
+    # The statistics share one small chance of a false alarm. Assumed: under 5% is no matter, however sure.
+    reach = (
+        -special.stdtrit(REPLICATIONS - 1, FALSE_FAILURE / 2 / len(table))
+        * (table["high"] - table["low"])
+        / 4
+    )
+    beyond = np.abs(table["observed"] - table["simulated"]) > reach
     apart = beyond & ~np.isclose(table["simulated"], table["observed"], rtol=0.05, atol=0)
     misfit = f"The model does not reproduce: {', '.join(table['statistic'][apart])}."
     if (
