@@ -1,7 +1,7 @@
 """Mortality prediction.
 
-Two long measurements run alone: `python benchmarks/mortality.py paper` (the paper's size) and
-`python benchmarks/mortality.py search` (the default search against 100 of the paper's random candidates).
+Two long measurements run alone: `python -m benchmarks.mortality paper` (the paper's size) and
+`python -m benchmarks.mortality search` (the default search against 100 of the paper's random candidates).
 """
 
 import resource

@@ -137,7 +137,7 @@ def test_a_ceiling_from_the_wrong_model_fails(monkeypatch):
     ("change", "name"),
     [
         ({}, ""),
-        ({(1, 0): 0.99}, "at no distance"),
+        ({(1, 0): 0.99}, "at distance 0"),
         ({(1, 2): 0.55}, "at the longest distance"),
         ({(2, 0): 0.70}, "further year of distance"),
         ({(2, 1): 0.85}, "longer follow-up"),

@@ -11,7 +11,7 @@ from scenarios.outcome import Figure, Grid, KeyFigure, Section
 TWO_DESIGNS = (
     "Prospective windows end on one index date for everyone, as they must for a real prediction. "
     "Death-anchored windows, which Krasowski et al. (2022) used, count back from the date of death. "
-    "Nobody knows that date in advance, and at no distance those windows hold the claims of dying itself."
+    "Nobody knows that date in advance, and at distance 0 those windows hold the claims of dying itself."
 )
 TOP = 10
 
@@ -50,7 +50,7 @@ def key_figures(trial: Trial, anchored: Trial) -> list[KeyFigure]:
     claimed = anchored.fits[fit.learner].metrics["balanced_accuracy"]
     return [
         KeyFigure("Balanced accuracy", f"{real['estimate']:.0%}", f"{real['low']:.0%} to {real['high']:.0%}"),
-        KeyFigure("Death-anchored", f"{claimed:.0%}", "not attainable in practice"),
+        KeyFigure("Death-anchored", f"{claimed:.0%}", "needs hindsight"),
         KeyFigure("AUC", f"{auc['estimate']:.3f}", f"{auc['low']:.3f} to {auc['high']:.3f}"),
         KeyFigure(
             "Mean predicted risk", f"{fit.metrics['mean_risk']:.1%}", f"{fit.metrics['death_rate']:.1%} died"

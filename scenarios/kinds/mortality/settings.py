@@ -29,7 +29,7 @@ class HiddenStates(Spec):
 
     states: int | None = Field(None, ge=1, le=MAX_FITTED_STATES)
     """By default, as many as the true model has, up to `USUAL_STATES`."""
-    people: int = Field(2000, ge=1)
+    people: int = Field(1500, ge=1)
     """How many of the training people it is fitted to."""
 
     @classmethod

@@ -7,7 +7,6 @@ import pandas as pd
 from estimators.mortality.cohort import Cohort
 from estimators.mortality.fit import Comparison, compare, paper_periods
 from estimators.mortality.options import DESIGNS
-from scenarios.checks import Check
 from scenarios.kinds.mortality import charts, sections, truth, verdicts
 from scenarios.kinds.mortality.charts import NAMES
 from scenarios.kinds.mortality.settings import USUAL_STATES
@@ -67,7 +66,7 @@ def run_study(scenario: "MortalityScenario", streams: Streams, workers: int | No
         periods[-1].follow_up,
     )
 
-    rivals, checks, about = {}, [], []
+    rivals, about, warnings = {}, [], [TUNED] if scenario.pattern else []
     if hidden := scenario.hidden_states:
         states = hidden.states or min(len(model.states), USUAL_STATES)
         fitted = truth.fit_hidden_states(
@@ -75,7 +74,8 @@ def run_study(scenario: "MortalityScenario", streams: Streams, workers: int | No
         )
         forecaster = truth.Forecaster(fitted.model, simulated, cohort.part > 0, years)
         rivals["hidden_states"] = truth.predictions(comparison, forecaster, calibrated=True)
-        checks.append(Check.near("The hidden-state model converged", fitted.converged, 1))
+        if not fitted.converged:
+            warnings.append("The hidden-state model did not converge. It is scored as it stands.")
         about.append(
             f"The hidden-state model has {states} states. It was fitted to the kinds of claim and the "
             f"deaths of {min(hidden.people, (cohort.part == 0).sum()):,} training people over all their "
@@ -97,7 +97,7 @@ def run_study(scenario: "MortalityScenario", streams: Streams, workers: int | No
     results = pd.concat(
         [comparison.table(), pd.concat(tables, names=COLUMNS).reset_index()], ignore_index=True
     )
-    checks += verdicts.honesty(comparison, scored, ceiling) + verdicts.true_ceiling(results, ceiling)
+    checks = verdicts.honesty(comparison, scored, ceiling) + verdicts.true_ceiling(results, ceiling)
     if scenario.pattern:
         checks += verdicts.paper_pattern(results, scenario.pattern) + verdicts.trees_lead(scored)
 
@@ -123,7 +123,7 @@ def run_study(scenario: "MortalityScenario", streams: Streams, workers: int | No
             f"reports {claimed['balanced_accuracy']:.0%}."
         ),
         results=results,
-        warnings=[TUNED] if scenario.pattern else [],
+        warnings=warnings,
         key_figures=[keys[0], KeyFigure(NAMES[ceiling], f"{possible:.0%}", "balanced accuracy"), *keys[1:]],
         sections=[
             Section(

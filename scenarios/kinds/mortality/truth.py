@@ -124,4 +124,5 @@ def fit_hidden_states(
         marks={"kind": "categorical"} if "kind" in truth.marks else {},
         shared={"transitions": terms, "death": terms} if states > 1 else {"death": terms},
         steps=truth.steps,
+        starts=states,
     )

@@ -85,7 +85,7 @@ def paper_pattern(results: pd.DataFrame, pattern: Pattern) -> list[Check]:
         return mean["estimate"][to] - mean["estimate"][start], np.hypot(mean["se"][to], mean["se"][start])
 
     ends = {
-        "at no distance": ((1, 0), pattern.nearest),
+        "at distance 0": ((1, 0), pattern.nearest),
         "at the longest distance": ((1, last), pattern.farthest),
     }
     checks = [
