@@ -212,5 +212,5 @@ class Problem:
     def description(self) -> dict[str, Any]:
         """What lets a fitted model be simulated."""
         frame = self.data.people.table.frame[self.covariates]
-        frame = frame.astype(dict.fromkeys(self.form.template.levels, "category"))
-        return {"population": Population.describe(frame), "schedule": self.data.schedule(self.gap)}
+        population = Population.describe(frame, categorical=self.form.template.levels)
+        return {"population": population, "schedule": self.data.schedule(self.gap)}

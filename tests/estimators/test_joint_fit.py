@@ -205,6 +205,14 @@ def test_a_covariate_may_come_with_the_measurements():
     )
 
 
+def test_a_fit_with_flags_codes_and_entry_as_covariates_simulates_and_predicts():
+    measurements, people = simulate_joint(TRUTH, 200, entry=(0, 2), rng=2)
+    people = people.assign(flag=people["arm"] == "a", site=people["id"] % 3)
+    fit = fit_joint(measurements, people, hazard="flag + C(site) + entry", baseline="weibull")
+    again = simulate_joint(fit.model, 100, rng=1)
+    assert predict_survival(fit, *again, landmark=3, horizon=5)["low"].between(0, 1).all()
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_no_random_slope_in_truth(seed):
     truth = TRUTH.replace(random={"intercept": 0.8})
