@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from scenarios import catalogue
 from sim.models.errors import InputError, suggest
 
-FAILED_CHECK, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED_CHECK, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 MOST_FAILURES_SHOWN = 10
 
 Options = dict[str, Any]
@@ -320,13 +320,19 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         # A label that the terminal cannot show must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        sys.exit(_dispatch(list(sys.argv[1:] if arguments is None else arguments) or ["--help"]))
+        status = _dispatch(list(sys.argv[1:] if arguments is None else arguments) or ["--help"])
+        sys.stdout.flush()
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(BAD_INPUT)
+        status = BAD_INPUT
     except KeyboardInterrupt:
         print("Stopped. Run the same command to resume.", file=sys.stderr)
-        sys.exit(INTERRUPTED)
+        status = INTERRUPTED
+    except BrokenPipeError:
+        # A reader such as `head` has left. Python would complain again as it flushes on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = PIPE_CLOSED
+    sys.exit(status)
 
 
 if __name__ == "__main__":
