@@ -52,6 +52,7 @@ class Variant(Pathway):
 
 class CapacityScenario(Variant, Scenario):
     kind: Literal["capacity"] = "capacity"
+    title: str = "A plan for beds"
     days: Positive | None = None
     """The period that is reported: five years by default, or as long as a replayed file lasts."""
     warm_up: NonNegative | None = None

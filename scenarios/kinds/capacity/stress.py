@@ -65,7 +65,7 @@ def _items(findings: Findings) -> dict[str, str]:
     controls = max(findings.base.summary.averager(w).controls for w in range(len(plan.wards)))
     chosen = "as given" if scenario.warm_up is not None else "chosen from pilot runs"
     return {
-        "1.1 Purpose": scenario.title or "To see how these wards cope with their patients.",
+        "1.1 Purpose": scenario.description or scenario.title,
         "1.2 Outputs": "The measures defined above, for each ward and class.",
         "1.3 Aims of the experiment": "To "
         + "; to ".join(
