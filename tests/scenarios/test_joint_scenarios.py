@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import scenarios
+from scenarios.kinds.joint import simulated
 from scenarios.recovery import RecoveryScenario
 from scenarios.runner import Runner
 from sim.models import InputError
@@ -31,7 +32,9 @@ def failed(changes):
     return " | ".join(checks["name"][~checks["passed"]])
 
 
-def test_a_right_method_passes():
+@pytest.mark.parametrize("runs_to_show", [8, 30])
+def test_a_right_method_passes(monkeypatch, runs_to_show):
+    monkeypatch.setattr(simulated, "RUNS_TO_SHOW", runs_to_show)
     assert not failed({})
 
 
@@ -39,7 +42,8 @@ def test_a_wrong_method_fails_recovery():
     assert "mean of sd.residual" in failed({"fit.random": "1", "expect": []})
 
 
-def test_without_an_association_nothing_is_gained():
+def test_without_an_association_nothing_is_gained(monkeypatch):
+    monkeypatch.setattr(simulated, "RUNS_TO_SHOW", 8)
     names = failed({"model.association.value": 0, "model.baseline": -2.5})
     assert all(part in names for part in ("analyses are biased", "gain in auc", "gain in squared_error"))
 
@@ -49,6 +53,7 @@ def test_the_preset_has_about_the_published_deaths_and_draws_its_example(tmp_pat
     assert people["died"].mean() == pytest.approx(0.08, abs=0.01)
     outcome = scenarios.run("insured-survival", replications=2, set={"people": 1500}, workers=1, out=tmp_path)
     example = outcome.tables["example"]
+    assert outcome.passed
     assert example["age"].tolist() == [80.5, 81.5, 82.5, 83.5]
     assert ((example["low"] < example["median"]) & (example["median"] < example["high"])).all()
     assert "At age 83.5" in (tmp_path / "report.html").read_text("utf-8")

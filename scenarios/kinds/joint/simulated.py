@@ -26,6 +26,7 @@ from sim.models.spec import NonNegative, Positive, Spec
 from sim.streams import Streams
 
 ENOUGH_DEATHS = 400
+RUNS_TO_SHOW = 30
 VAGUE = 0.3
 """A fitted SD or decay with a larger relative standard error is too near its boundary for Wald intervals."""
 LEAST_BIAS = 0.1
@@ -140,15 +141,14 @@ class JointScenario(RecoveryScenario):
         recovered = self.recover(runner, unchecked=(unchecked := self._unchecked()))
         estimates = recovered.estimates.pivot(index="replication", columns="estimand", values="estimate")
         biases, gains = _biases(estimates, self.truth()), _gains(estimates)
-        sure = -special.stdtrit(max(len(estimates) - 1, 1), FALSE_FAILURE)
-        tests = list(recovered.tests)
+        tests, worst, runs = list(recovered.tests), biases["shift"].abs().idxmax(), len(estimates)
         if "separate_bias" in self.expect:
-            least = (biases["shift"].abs() - sure * biases["shift_mcse"]).max()
-            name = "The separate analyses are biased: lower 99% limit of the largest shift, in SE"
-            tests.append(Check.near(name, least, LEAST_BIAS, side="at_least"))
+            shift, mcse = biases.loc[worst, ["shift", "shift_mcse"]]
+            name = f"The separate analyses are biased: the shift in {worst}, in SE"
+            tests.append(_exceeds(name, abs(shift), mcse, LEAST_BIAS, runs))
         for measure, row in gains.iterrows() if "better_prediction" in self.expect else ():
-            name = f"The joint model predicts better: lower 99% limit of the gain in {measure}"
-            tests.append(Check.near(name, row["gain"] - sure * row["mcse"], 0, side="at_least"))
+            name = f"The joint model predicts better: the gain in {measure}"
+            tests.append(_exceeds(name, row["gain"], row["mcse"], 0, runs))
         sections = [
             report.with_unchecked(recovered.section, unchecked),
             report.bias_section(biases),
@@ -175,7 +175,6 @@ class JointScenario(RecoveryScenario):
             for name, value in self.truth().items()
             if name.startswith("association.") or name == "decay"
         ]
-        worst = biases["shift"].abs().idxmax()
         keys += [
             KeyFigure(
                 "Largest bias from analysing apart", f"{abs(biases['shift'][worst]):.2f} SE", f"in {worst}"
@@ -189,6 +188,15 @@ class JointScenario(RecoveryScenario):
             f"{auc['joint']:.3f}, against {auc['separate']:.3f} for survival alone."
         )
         return Outcome(answer, recovered.performance, sections, keys, tests, tables=tables)
+
+
+def _exceeds(name: str, value: float, mcse: float, least: float, runs: int) -> Check:
+    """That `value` is surely above `least`; or, with too few runs to show it, that it is not surely below."""
+    if runs < RUNS_TO_SHOW:
+        name += f" (under {RUNS_TO_SHOW} runs can only rule it out)"
+        return Check.near(name, value, least, mcse, df=runs - 1, side="at_least")
+    limit = value + special.stdtrit(runs - 1, FALSE_FAILURE) * mcse
+    return Check.near(f"{name} (lower 99% limit)", limit, least, side="at_least")
 
 
 def _biases(estimates: pd.DataFrame, truth: Mapping[str, float]) -> pd.DataFrame:
