@@ -1,9 +1,7 @@
-"""Reading users' files, beside plain `pandas.read_csv`; and the commands that must answer at once."""
+"""Reading users' files, beside plain `pandas.read_csv`."""
 
 import atexit
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -114,11 +112,6 @@ def _with_people(scale: int) -> Callable[[], object]:
     return partial(data.read, "events", ["kind", "code", "cost", "age"])
 
 
-def _command(*words: str) -> Callable[[], object]:
-    line = [sys.executable, "-m", "run_scenario", *words]
-    return partial(subprocess.run, line, check=True, capture_output=True)
-
-
 CASES: dict[str, Callable[[int], Callable[[], object]]] = {
     **{f"read CSV: {layout}": _case(layout, 500_000) for layout in LAYOUTS},
     "read CSV: claims and people": _with_people,
@@ -126,11 +119,6 @@ CASES: dict[str, Callable[[int], Callable[[], object]]] = {
     "read xlsx": _case("stays", 10_000, "xlsx"),
     "DataFile.read": lambda scale: partial(
         DataFile(file=str(_write("stays", 500_000 * scale))).read, {"los": "number"}, others="any"
-    ),
-    "truthbed --help": lambda scale: _command("--help"),
-    "truthbed list": lambda scale: _command("list"),
-    "truthbed fit stays": lambda scale: _command(
-        "fit", "stays", str(_write("stays", 1000 * scale)), "--out", str(FOLDER / "fit")
     ),
 }
 
