@@ -1,6 +1,8 @@
 """The command line. Each command imports what it needs, so that `--help` and `list` answer at once."""
 
 import argparse
+import contextlib
+import datetime
 import io
 import os
 import shlex
@@ -28,6 +30,13 @@ def _number_or_text(text: str) -> float | str:
         return float(text)
     except ValueError:
         return text
+
+
+def _day_or_date(text: str) -> float | datetime.date:
+    for reading in (datetime.date.fromisoformat, float):
+        with contextlib.suppress(ValueError):
+            return reading(text)
+    raise argparse.ArgumentTypeError(f"write '{text}' as a number of days, or like 2008-03-15")
 
 
 def _pairs(option: str, items: Iterable[str], example: str) -> list[tuple[str, str]]:
@@ -214,7 +223,7 @@ def _add_fits(methods: Any) -> None:
         methods, "mortality", _fit, "who will die within a year, from their claims",
         f"Columns: id, time; optionally kind, cost and code. {people}",
     )  # fmt: skip
-    mortality.option("--index-time DAY|DATE", "when the prediction is made", _number_or_text, "fit.")
+    mortality.option("--index-time DAY|DATE", "when the prediction is made", _day_or_date, "fit.")
     mortality.option("--follow-up YEARS", "how much history to use", int, "fit.")
     mortality.option("--distance YEARS", "how far ahead to predict", int, "fit.")
     mortality.option("--learner NAME", "logistic, forest or xgboost", into="fit.")

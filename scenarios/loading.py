@@ -60,15 +60,20 @@ def _anchored(data: Any, folder: Path) -> Any:
     }
 
 
+def _kinds(module: str) -> dict[str, type[Scenario]]:
+    return dict(importlib.import_module(f"{kinds.__name__}.{module}").SCENARIOS)
+
+
 def build(data: Mapping[str, Any]) -> Scenario:
     """The scenario of whichever kind `data` names."""
     kind = str(data.get("kind", ""))
     modules = [module.name for module in pkgutil.iter_modules(kinds.__path__)]
-    if (module := kind.removeprefix("fit_")) in modules:
-        classes: dict[str, type[Scenario]] = importlib.import_module(f"{kinds.__name__}.{module}").SCENARIOS
-        if kind in classes:
-            return classes[kind].parse(current_format(dict(data)))
-    raise InputError(f"kind: '{kind}' is not a kind of scenario. {suggest(kind, modules)}")
+    if (module := kind.removeprefix("fit_")) in modules and kind in _kinds(module):
+        return _kinds(module)[kind].parse(current_format(dict(data)))
+    if not kind:
+        raise InputError("'kind' is missing. Start the file with a line such as: kind = \"capacity\"")
+    known = [name for module in modules for name in _kinds(module)]
+    raise InputError(f"kind: '{kind}' is not a kind of scenario. {suggest(kind, known)}")
 
 
 def load(source: Source, changes: Mapping[str, Any] | None = None) -> Scenario:
@@ -78,7 +83,11 @@ def load(source: Source, changes: Mapping[str, Any] | None = None) -> Scenario:
     if isinstance(source, Mapping):
         return build(with_changes(source, changes or {}))
     path = catalogue.find(source)
+    if path.suffix.lower() in (".csv", ".tsv", ".gz", ".parquet", ".xlsx", ".xls"):
+        raise InputError(f"{source} holds data, not a scenario. See `truthbed fit --help`.")
     data = _anchored(read_toml(path), path.parent)
+    if "uncertainty" in data:
+        raise InputError(f'{source} is a fitted model. Name it in a scenario, as {{ file = "{path.name}" }}.')
     try:
         return build(with_changes(data, changes or {}))
     except InputError as error:

@@ -12,6 +12,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from scenarios.outcome import Outcome
 from scenarios.scenario import Scenario
@@ -53,12 +56,23 @@ def _as_text(value: Any) -> Any:
     )
 
 
+def _cells(column: pd.Series) -> pa.Array:
+    if column.dtype.kind in "iuf":
+        return pa.array(column)
+    codes, values = column.factorize()
+    texts = pa.array(values.map(_as_text).astype(str), pa.string())
+    return texts.take(pa.array(codes, mask=codes < 0))
+
+
 def _write_csv(table: pd.DataFrame, path: Path) -> None:
-    safe = table.copy(deep=False)
-    for name, column in table.items():
-        if column.dtype.kind == "O" and any(_as_text(value) is not value for value in column.unique()):
-            safe[name] = column.map(_as_text)
-    safe.rename(columns=_as_text).to_csv(path, index=False, lineterminator="\n")
+    columns = [_cells(column) for _, column in table.items()]
+    # Arrow is ten times as fast as pandas, but it quotes all text or none.
+    texts = (column.unique() for column in columns if column.type == pa.string())
+    quoted = any(pc.match_substring_regex(text, r'[,"\r\n]').true_count for text in texts)
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if quoted else "none")
+    with path.open("wb") as file:
+        table.head(0).rename(columns=_as_text).to_csv(file, index=False, lineterminator="\n")
+        pyarrow.csv.write_csv(pa.table(columns, [str(name) for name in table]), file, options)
 
 
 def write_tables(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:

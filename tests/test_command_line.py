@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import run_scenario
-from scenarios import catalogue, running
+from scenarios import catalogue, output, running
 from scenarios.checks import Check
 from scenarios.loading import load
 from scenarios.outcome import Outcome
@@ -134,6 +134,9 @@ def test_fit_options_become_scenario_keys(truthbed, asked, line, expected):
         ("fit", "truthbed fit --help"),
         ("fit stays s.csv --phase 2", "Did you mean '--phases'?"),
         ("fit stays s.csv --covariates age + sex", "Put quotes round"),
+        ("s.csv", "holds data, not a scenario"),
+        ("stroke-compliance --set kind=fit_stay", "Did you mean 'fit_stays'?"),
+        ("fit mortality s.csv --index-time 1/2/2009", "like 2008-03-15"),
         ("fit stays absent.csv", "absent.csv: there is no such file"),
         ("fit stays s.csv --column los", "--column los=LengthOfStay"),
         ("fit stays s.csv --column los=Days", "s.csv, line 5: "),
@@ -188,6 +191,44 @@ def test_a_fit_from_file_to_report(truthbed, tmp_path):
     scenario["data"] = {"stays": {"file": str(path), "columns": {"los": "Days"}}}
     fit = running.run(scenario).fit
     assert (fit.llf, fit.left_out) == (summary["llf"], summary["left_out"])
+
+
+@pytest.mark.parametrize(
+    ("option", "shown"),
+    [
+        (["--where", 'Hospno not in ["X0007", "X0999"]'], False),
+        (['--where=Hospno != "X0007"'], False),
+        (["--set", 'data.stays.0.where=Hospno != "X0007"'], False),
+        (["--where", 'ward == "X0"'], True),
+    ],
+)
+def test_a_filter_that_names_people_is_not_passed_on(truthbed, option, shown):
+    Path("s.csv").write_text("Hospno,ward,los\n" + "".join(f"X{i:04},X{i % 2},{i % 9}\n" for i in range(40)))
+    assert truthbed("fit stays s.csv --phases 1 --out out", *option)[0] == 0
+    files = [path for path in Path("out").rglob("*") if path.is_file()]
+    assert any("X0" in path.read_text("utf-8") for path in files) == shown
+    assert "is a fitted model" in truthbed("out/model.toml")[2]
+
+
+@pytest.mark.parametrize("label", ["plain", 'a, "b"\nc'])
+def test_a_written_table_reads_back_and_runs_nothing(tmp_path, label):
+    table = pd.DataFrame(
+        {
+            "=name": pd.Categorical(["=1+1", None, label]),
+            "value": [0.1 + 0.2, np.nan, -1e-300],
+            "mixed": [-1, "@x", None],
+            "flag": [True, False, True],
+            "day": pd.to_datetime(["2008-03-15"] * 3),
+        }
+    )
+    output.write_tables(tmp_path, {"table": table})
+    assert pd.read_csv(tmp_path / "table.csv", dtype=str, keep_default_na=False).to_dict("list") == {
+        "'=name": ["'=1+1", "", label],
+        "value": ["0.30000000000000004", "", "-1e-300"],
+        "mixed": ["-1", "'@x", ""],
+        "flag": ["True", "False", "True"],
+        "day": ["2008-03-15"] * 3,
+    }
 
 
 def test_simulate_writes_tables(truthbed):

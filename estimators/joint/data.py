@@ -20,7 +20,7 @@ def only_marker(measurements: Table, covariates: list[str]) -> str:
     if len(columns) != 1:
         found = f"it could be any of {listing(columns)}" if columns else "there is no column for it"
         example = quote(columns[0]) if columns else "bili"
-        raise TableError(measurements.name, f'name the marker, as in marker="{example} ~ time": {found}.')
+        raise TableError(measurements.name, f'name the marker, as in --marker "{example} ~ time": {found}.')
     return columns[0]
 
 

@@ -68,6 +68,15 @@ class Cohort:
         theirs = self.register.stack.files if self.register else ()
         return [(f.file, f.header) for f in theirs] == [(f.file, f.header) for f in self.records.files]
 
+    def _refuse_stray(self, days: Array, bound: str) -> None:
+        """Where the extreme date stands in for a `bound`, one mistyped year would stretch all follow-up."""
+        low, high = np.nanquantile(days, [0.01, 0.99])
+        self.records.refuse(
+            (days > high + max(high - low, YEAR)) & self.dated,
+            f"the date is far from the rest, and would set the {bound} of follow-up. Correct it, or give "
+            f"--{bound}.",
+        )
+
     def _first_entries(self, entry: Array) -> Array:
         """Where follow-up starts for people whose rows do not say."""
         if np.isfinite(self.start):
@@ -86,6 +95,7 @@ class Cohort:
             np.fmin.at(entry, self.person[known], self.time[known])
             return entry
         first = np.nanmin(self.time)
+        self._refuse_stray(-self.time, "start")
         self.records.warnings.append(
             f"The files give no start of follow-up, so everyone counts as followed from "
             f"{spell(first, True)}, the first date in them. Give --start, or a column 'entry'."
@@ -109,6 +119,7 @@ class Cohort:
                 register.stack.need("exit", ", or give --end")
                 where = register.stack.place(register.index[unended])
                 raise InputError(f"{where}: 'exit' is empty. Fill it in, or give --end.")
+            self._refuse_stray(self.time, "end")
             last = max(
                 np.max(days[np.isfinite(days)], initial=-np.inf) for days in (self.time, given, exit, death)
             )

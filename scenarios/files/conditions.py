@@ -5,6 +5,7 @@ import contextlib
 import datetime
 from collections.abc import Callable
 from functools import reduce
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,10 @@ class _Elementwise(ast.NodeTransformer):
         operator = ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr()
         parts: list[ast.expr] = [self.visit(value) for value in node.values]
         return reduce(lambda a, b: ast.BinOp(a, operator, b), parts)
+
+    def visit_Constant(self, node: ast.Constant) -> ast.Constant:
+        # A number too long for a float is an id, which would equal its neighbours.
+        return ast.Constant(str(node.value)) if isinstance(node.value, int) and node.value > 2**53 else node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         match node:
@@ -44,13 +49,29 @@ def columns_in(text: str) -> list[str]:
     return Expression(text, _tree(text)).columns
 
 
+def equalities(text: str) -> list[tuple[str, object]]:
+    """Each column that `text` tests for being, or not being, one value; and that value."""
+    return [
+        (column.id, other.value)
+        for node in ast.walk(_tree(text))
+        if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq)
+        for column, other in permutations((node.left, node.comparators[0]))
+        if isinstance(column, ast.Name) and isinstance(other, ast.Constant)
+    ]
+
+
+def plain(word: str) -> str:
+    """Text as conditions compare it."""
+    return " ".join(word.casefold().split())
+
+
 def evaluate(text: str, cells: Callable[[str], Cells], days: Callable[[Cells], Array]) -> tuple[Array, Array]:
     """The value in each row, and whether a cell that it reads is empty. Text is compared in any case."""
     tree, table, empty = _tree(text), {}, []
     for node in ast.walk(tree):
         if not isinstance(node, ast.Compare):
             continue
-        for column, other in ((node.left, node.comparators[0]), (node.comparators[0], node.left)):
+        for column, other in permutations((node.left, node.comparators[0])):
             if not isinstance(column, ast.Name) or isinstance(other, ast.Name):
                 continue
             word = other.value if isinstance(other, ast.Constant) and isinstance(other.value, str) else None
@@ -66,7 +87,7 @@ def evaluate(text: str, cells: Callable[[str], Cells], days: Callable[[Cells], A
             elif word is not None and isinstance(other, ast.Constant):
                 labels = cells(column.id).labels()
                 names = np.array([*(name.casefold() for name in labels.categories), ""], dtype=object)
-                table[column.id], other.value = names[labels.codes], " ".join(word.casefold().split())
+                table[column.id], other.value = names[labels.codes], plain(word)
                 empty.append(pd.isna(labels))
     expression = Expression(text, tree)
     for name in expression.columns:

@@ -79,8 +79,17 @@ class Data(Reading):
         further = [*further, *_others(self.columns, [*names, *further])]
         return [file.open(names, further, self, everything) for file in files]
 
-    def read(self, table: str, required: Sequence[str] = (), optional: Sequence[str] = ()) -> dict[str, Rows]:
-        """`table` (stays, events or measurements) and any `people`, with these further columns."""
+    def read(
+        self,
+        table: str,
+        required: Sequence[str] = (),
+        optional: Sequence[str] = (),
+        covariates: Sequence[str] = (),
+    ) -> dict[str, Rows]:
+        """`table` (stays, events or measurements) and any `people`, with these further columns.
+
+        `covariates` are those of them that cannot be the measurements' marker.
+        """
         files: Sequence[DataFile] = getattr(self, table)
         for name in ("stays", "events", "measurements", *(["people"] if table == "stays" else [])):
             if name != table and getattr(self, name):
@@ -100,10 +109,13 @@ class Data(Reading):
         people = self._open(about, PERSON_COLUMNS, [*wanted, *(RECORD_COLUMNS if about is files else ())])
         check_shared(self, [*records, *people])
         # Where nothing names the marker, it is one of the measurements' other columns.
-        if table == "measurements" and not any(name in records[0] for name in wanted):
-            taken = [*RECORD_COLUMNS, *PERSON_COLUMNS, *people[0].sources.values()]
+        if table == "measurements" and not any(name in records[0] for name in _others(wanted, covariates)):
+            taken = [*RECORD_COLUMNS, *PERSON_COLUMNS, *wanted, *people[0].sources.values()]
             others = _others(records[0].sources, taken)
-            wanted |= {name: False for name in others if records[0].cells(name).holds_numbers()}
+            numeric = [name for name in others if records[0].cells(name).holds_numbers()]
+            wanted |= dict.fromkeys(others if len(others) == 1 else numeric, False)
+        if about is files and not any(name in people[0] for name in ("exit", "died", "death")):
+            people[0].need("exit", ", or add --people FILE")
         register = Register(Stack(people)) if people else None
         kinds = [(file.kind, Path(file.file).name.split(".")[0]) for file in self.events]
         return Cohort(table, Stack(records), register, window).tables(wanted, kinds)

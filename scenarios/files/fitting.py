@@ -79,12 +79,16 @@ class FitScenario(Scenario):
         """The covariates, marks and markers that the fit reads, besides each table's standard columns."""
         raise NotImplementedError
 
+    def covariates(self) -> list[str]:
+        """Those of the columns that cannot be a marker."""
+        return []
+
     def analyse(self, tables: Mapping[str, pd.DataFrame], runner: Runner) -> Outcome:
         """Fit the clean tables. The outcome holds no id and no individual's history."""
         raise NotImplementedError
 
     def run(self, runner: Runner) -> Outcome:
-        read = self.data.read(self.main_table, self.columns(), self.optional_columns)
+        read = self.data.read(self.main_table, self.columns(), self.optional_columns, self.covariates())
         stacks = {id(rows.stack): rows.stack for rows in read.values()}.values()
         left_out = sum((stack.left_out for stack in stacks), Counter[str]())
         warnings = list(dict.fromkeys(warning for stack in stacks for warning in stack.warnings))
@@ -94,10 +98,11 @@ class FitScenario(Scenario):
             outcome = self.analyse({name: rows.frame for name, rows in read.items()}, runner)
         fit = outcome.fit
         in_all = dict(left_out + Counter(outcome.summary.get("left_out", fit.left_out if fit else {})))
+        withheld = any(file.names_people for stack in stacks for file in stack.files)
         return replace(
             outcome,
             sections=[*outcome.sections, _data_section(read, left_out)],
             warnings=[*outcome.warnings, *warnings],
             fit=replace(fit, left_out=in_all) if fit else None,
-            summary={**outcome.summary, "left_out": in_all},
+            summary={**outcome.summary, "left_out": in_all, "filter_withheld": withheld},
         )

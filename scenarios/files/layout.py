@@ -23,6 +23,7 @@ _TOTAL_WORDS = (
     "total totals totale totaal sum summe gesamt gesamtsumme gesamtergebnis average mean median count"
 )
 _TOTAL = rf"(?:grand |sub[- ]?)?(?:{_TOTAL_WORDS.replace(' ', '|')})(?:\s*[:(].*| for .*)?"
+_SUMMARY = re.compile(rf"\b(?:{_TOTAL_WORDS.replace(' ', '|')}|avg|overall|minimum|maximum)\b", re.I)
 _RULE = r"[-=_+][-=_+ ]*"
 _COMMENT = r"#[ a-z].*"
 _IN_DATES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun|utc|gmt"
@@ -132,11 +133,11 @@ class Body:
             lead, alone = cells[0], len(cells) == 1 < width
             # "Total" is also a kind of gastrectomy: a label that many whole rows share is data.
             common = repeats[lead] > 1 and (len(cells) >= width > 2 or repeats[lead] > self.count / 10)
+            total = re.fullmatch(_TOTAL, lead, re.I) or lead.endswith(" Total")
+            summary = at_foot and len(cells) < width and repeats[lead] == 1 and _SUMMARY.search(lead)
             if cells == self.names or all(re.fullmatch(_RULE, cell) for cell in cells):
                 reasons[line] = ""
-            elif (re.fullmatch(_TOTAL, lead, re.I) or lead.endswith(" Total")) and (
-                not common or lead.lower().startswith("sub")
-            ):
+            elif summary or (total and (not common or lead.lower().startswith("sub"))):
                 reasons[line] = "rows of totals"
             elif alone and (re.fullmatch(_COMMENT, lead, re.I) or (at_foot and _is_prose(lead))):
                 reasons[line] = "lines of notes"

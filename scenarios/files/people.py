@@ -66,7 +66,7 @@ class Register:
         entries, exits = zip(*map(_period, stack.files), strict=True)
         flags, deaths = zip(*map(_fate, stack.files), strict=True)
         if "died" not in stack and "death" not in stack:
-            stack.hint("died", "death|died|dead|status", "nobody counts as having died")
+            stack.hint("died", "death|died|dead|deceas|status", "nobody counts as having died")
         self.flags = np.concatenate(flags)
         self.times = {
             "'entry'": stack.join(entries, "entry"),

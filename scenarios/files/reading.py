@@ -8,10 +8,11 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import BeforeValidator, Field, field_validator
 
 from scenarios.files.cells import Cells
-from scenarios.files.conditions import columns_in, evaluate
+from scenarios.files.conditions import columns_in, equalities, evaluate, plain
 from scenarios.files.dates import Order, Times, first_of_year, holds_dates, read_dates
 from scenarios.files.formats import read_sheet
 from scenarios.files.layout import SPACE, key
@@ -25,7 +26,7 @@ ALIASES = {
     "destination": ("discharge destination",),
     "discharge": ("discharge date", "date of discharge", "discharged"),
     "id": ("patient id", "person id"),
-    "los": ("length of stay",),
+    "los": ("length of stay", "los days", "los (days)", "length of stay (days)"),
     "sex": ("gender",),
     "time": ("date",),
 }
@@ -140,6 +141,25 @@ class OpenFile:
         for where in self.filters:
             self.keep &= np.nan_to_num(evaluate(where, self._column, self._days)[0]) != 0
         self.lines = self.sheet.lines[self.keep] if self.filters else self.sheet.lines
+        self.names_people = False
+        self.warnings: list[str] = []
+        for column, value in (pair for where in self.filters for pair in equalities(where)):
+            self._examine(self._column(column), value)
+
+    def _examine(self, cells: Cells, value: object) -> None:
+        """Note whether a value in a filter singles somebody out, or is in no row and so may be misspelt."""
+        is_id = key(cells.name) in map(key, (*self.choices.get("id", ("id",)), *ALIASES["id"]))
+        if is_id or (value and pc.count_distinct(cells.values).as_py() > max(10, len(cells.lines) / 4)):
+            self.names_people = True
+        elif (
+            isinstance(value, str)
+            and not holds_dates(cells)
+            and plain(value) not in map(plain, cells.labels().categories)
+        ):
+            self.warnings.append(
+                f"The filter names '{value}', which is in no row of '{cells.name}' in "
+                f"{Path(self.file).name}. Check its spelling."
+            )
 
     def __contains__(self, name: str) -> bool:
         return name in self.sources

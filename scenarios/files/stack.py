@@ -66,6 +66,7 @@ class Stack:
         for file in self.files:
             self.left_out.update(file.sheet.left_out)
             self.leave_out(~file.keep, FILTERED)
+            self.warnings += file.warnings
         if not len(self.index):
             filters = [where for file in self.files if len(file.keep) for where in file.filters]
             problem = f"no row meets {filters[0]}. Check it" if filters else "there are no rows. Add them"

@@ -3,6 +3,7 @@
 import io
 import math
 import re
+import shlex
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,6 +21,7 @@ from scenarios.outcome import Chart, Figure, Grid, Outcome
 from scenarios.report.style import COLOURS, GREY, INK
 from scenarios.scenario import Scenario
 
+WITHHELD = "(withheld, since it may name people)"
 STYLE: dict[Any, Any] = {
     "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
@@ -75,17 +77,27 @@ def cell(value: Any, spec: str = "") -> str:
     return format(value, spec or (".3g" if size < 1 else ".4g"))
 
 
-def _portable(data: Any) -> Any:
-    """The scenario's settings, without the folders that its files lay in, or a fit's covariance."""
+def _portable(data: Any, withheld: bool, key: str = "") -> Any:
+    """The scenario's settings, without its files' folders, a fit's covariance, or a `withheld` filter."""
     if isinstance(data, dict):
         return {
-            key: Path(value).name
-            if key.split(".")[-1] == "file" and isinstance(value, str)
-            else _portable(value)
+            key: _portable(value, withheld, key)
             for key, value in data.items()
             if key != "uncertainty" and value is not None
         }
-    return [_portable(item) for item in data] if isinstance(data, list) else data
+    if isinstance(data, str) and key.split(".")[-1] == "file":
+        return Path(data).name
+    if withheld and key == "where":
+        return WITHHELD
+    return [_portable(item, withheld) for item in data] if isinstance(data, list) else data
+
+
+def _without_filter(command: str) -> str:
+    words = shlex.split(command)
+    return shlex.join(
+        WITHHELD if before == "--where" else re.sub(r"(?s)(\bwhere\s*=).*", rf"\1{WITHHELD}", word)
+        for before, word in zip(["", *words], words, strict=False)
+    )
 
 
 def render(scenario: Scenario, outcome: Outcome, command: str, versions: Mapping[str, str]) -> str:
@@ -103,11 +115,12 @@ def render(scenario: Scenario, outcome: Outcome, command: str, versions: Mapping
     settings = scenario.model_dump(
         mode="json", by_alias=True, exclude_defaults=True, fallback=lambda f: f.__name__
     )
+    withheld = outcome.summary.get("filter_withheld", False)
     return environment.get_template("page.html").render(
         scenario=scenario,
         outcome=outcome,
         checks=outcome.checks.sort_values("passed", kind="stable").to_dict("records"),
-        command=command,
-        settings=tomli_w.dumps({"kind": scenario.kind} | _portable(settings)),
+        command=_without_filter(command) if withheld else command,
+        settings=tomli_w.dumps({"kind": scenario.kind} | _portable(settings, withheld)),
         versions=versions,
     )

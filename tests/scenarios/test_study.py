@@ -147,7 +147,7 @@ def test_several_experiments_and_estimands_without_a_truth(tmp_path):
     assert "B: mean top" in outcome.answer
     lines = (tmp_path / "results.csv").read_text().splitlines()
     assert lines[0] == "experiment,n,estimand,method,truth,measure,estimate,mcse,nsim"
-    assert lines[1].startswith("A,5,theta,mean,1.0,mean,")
+    assert lines[1].startswith("A,5,theta,mean,1,mean,")
 
 
 def test_levels_may_be_any_python_value(tmp_path):

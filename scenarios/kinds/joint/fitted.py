@@ -73,6 +73,9 @@ class JointFitScenario(FitScenario):
     def columns(self) -> list[str]:
         return self.fit.columns()
 
+    def covariates(self) -> list[str]:
+        return [] if self.fit.response else self.columns()
+
     def analyse(self, tables: Mapping[str, pd.DataFrame], runner: Runner) -> Outcome:
         given, options = (tables["measurements"], tables["people"]), dict(self.fit)
         fit, separate = fit_joint(*given, **options), fit_separate(*given, **options)

@@ -324,3 +324,65 @@ def test_one_workbook_holds_events_and_people():
 def test_a_code_for_missing_spares_the_ids():
     events = read(["cost"], events=file("e.csv", "id,time,cost", "999,1,999"), missing="999")["events"]
     assert columns(events) == {"id": ["999"], "time": [1], "cost": [None]}
+
+
+def test_a_covariate_in_a_long_file_is_not_its_marker():
+    visits = file("v.csv", "id,time,bili,exit,died,age", "a,0,1.5,3,1,60", "a,1,2,3,1,60", "b,0,1,2,0,70")
+    tables = Data.parse({"measurements": visits}).read("measurements", ["age"], covariates=["age"])
+    assert list(tables["measurements"].frame) == ["id", "time", "bili"]
+    assert columns(tables["people"])["age"] == [60, 70]
+
+
+def test_a_table_of_counts_is_not_a_row_for_each_stay():
+    with pytest.raises(InputError, match="'Number of patients' seems to count the stays"):
+        read(stays=file("s.csv", "LOS (days),Number of patients", "1,40", "2,25", "3,9"))
+    assert len(read(stays=file("s.csv", "n,los", "1,2", "2,2", "3,9"))["stays"].frame) == 3
+
+
+@pytest.mark.parametrize(("admitted", "warned"), [("2008-01-01", True), ("2008-05-28", False)])
+def test_a_record_that_was_never_closed_gets_a_warning(admitted, warned):
+    stays = file("s.csv", "admission,discharge", "2008-05-20,2008-06-01", f"{admitted},")
+    assert any("1 would have lasted" in text for text in read(stays=stays)["stays"].warnings) == warned
+
+
+def test_a_value_that_a_filter_never_meets_gets_a_warning():
+    stays = file("s.csv", "los,ward", "1,Stroke", "2,renal", "3,day case")
+    rows = read(stays=stays, where='ward not in ["daycase", "RENAL"]')["stays"]
+    assert [text.split("'")[1] for text in rows.warnings] == ["daycase"]
+
+
+def test_a_long_id_in_a_filter_is_not_its_neighbour():
+    stays = file("s.csv", "id,los", "1234567890123456788,1", "1234567890123456789,2")
+    assert columns(read(stays=stays, where="id != 1234567890123456789")["stays"]) == {"los": [1]}
+
+
+@pytest.mark.parametrize("unfinished", ["4,2008-03-02,,", ",2008-03-02,,"])
+def test_dates_beside_a_length_say_which_stays_have_ended(unfinished):
+    ended = ["2,2008-03-01,2008-03-03,", "5,2008-03-01,2008-03-06,home"]
+    stays = read(stays=file("s.csv", "los,admission,discharge,destination", *ended, unfinished))["stays"]
+    assert columns(stays) == {"los": [2, 5, 4], "destination": ["not recorded", "home", None]}
+
+
+@pytest.mark.parametrize(
+    ("label", "warning"), [("N/A", "50% of the stays"), ("Still in hospital", "--missing 'Still in")]
+)
+def test_a_doubtful_destination_gets_a_warning(label, warning):
+    (given,) = read(stays=file("s.csv", "los,destination", "3,home", f"4,{label}"))["stays"].warnings
+    assert warning in given
+
+
+@pytest.mark.parametrize(("year", "bound"), [(1908, "start"), (2080, "end")])
+def test_a_mistyped_year_does_not_set_the_follow_up(year, bound):
+    rows = [f"a,2008-{1 + i % 12:02}-15" for i in range(200)]
+    events = file("e.csv", "id,time", f"a,{year}-03-15", *rows)
+    people = file("p.csv", "id,death", "a,", "b,2008-06-01")
+    with pytest.raises(InputError, match=f"line 2: the date is far .* --{bound}"):
+        read(events=events, people=people)
+    assert (
+        len(read(events=events, people=people, start="2008-01-01", end="2008-12-31")["events"].frame) == 200
+    )
+
+
+def test_measurements_alone_ask_for_the_people():
+    with pytest.raises(InputError, match="add --people FILE"):
+        read(measurements=file("v.csv", "id,time,bili", "a,0,1", "a,1,2"))

@@ -84,6 +84,8 @@ def test_the_same_table(tmp_path, content):
         ("Total,1247.75,", "rows of totals"),
         ("GRAND TOTAL:,1247.75", "rows of totals"),
         ("Ward A Total,1247.75,", "rows of totals"),
+        ("Average LOS,311.9,", "rows of totals"),
+        ("Total bed days,1247.75,", "rows of totals"),
         ("\n(4 rows affected)", "lines of notes"),
         ("Source: the ward's log,,", "lines of notes"),
     ],
