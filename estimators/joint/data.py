@@ -50,7 +50,8 @@ def _with_covariates(people: People, table: Table, person: Array, columns: list[
         by_person = table.frame[column].groupby(person)
         table.refuse(
             by_person.transform("nunique") > 1,
-            f"'{column}' changes over time for id {{}}. Give its value at entry, in people.",
+            f"'{column}' changes over time for id {{}}. Give its value at entry, in people; "
+            f"or, if it is the time of measurement, write '{TIME}' in the formula.",
             "id",
         )
         frame = frame.assign(**{column: by_person.first().reindex(range(len(frame))).array})

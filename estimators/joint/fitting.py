@@ -128,7 +128,10 @@ def fit_problem(problem: Problem) -> tuple[Fit[JointModel], Refined]:
     refined, people = refine(search), problem.data.people
     features = " and ".join(WORDS[kind] for kind in template.association.kinds)
     name, deaths = template.marker.name, int(people.died.sum())
-    notes = [f"{deaths:,} deaths and {len(problem.data.rows):,} measurements.", *problem.notes]
+    notes = [
+        f"{deaths:,} death{'s' * (deaths > 1)} and {len(problem.data.rows):,} measurements.",
+        *problem.notes,
+    ]
     if people.entry.any():
         notes.append("The likelihood is conditioned on each person's survival to entry.")
     if refined.moved >= SETTLED:
@@ -173,7 +176,7 @@ def fit_joint(
     weight: instead of `decay`, a function of the lag, or a table of `lags` and `values`.
     baseline: "spline" (the default), "weibull" or "piecewise".
     knots: how many inner knots to put at quantiles of the times of death, or the knots themselves.
-    start: when the hazard begins. By default 0; or the earliest entry, if that is long after 0.
+    start: when the hazard and the cumulative features begin. By default 0, or a late earliest entry.
     like: a model whose form replaces all these defaults. Its estimates are not used.
     """
     options = {"marker": marker, "random": random, "hazard": hazard, "association": association}

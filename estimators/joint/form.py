@@ -28,11 +28,12 @@ class Form:
 
     The vector is chosen to keep the likelihood near quadratic. The log baseline is linear in it; the weighted
     association multiplies a weighted mean rather than a sum; and the random effects may be those of a line
-    through the middle of the data (`pivot`, with `unit` for a typical distance from it).
+    through the middle of the data (`pivot`, with `unit` for a typical distance from it). `span` is the
+    length of the follow-up.
     """
 
-    def __init__(self, template: JointModel, end: float, pivot: float = 0, unit: float = 1) -> None:
-        self.template, self.end = template, end
+    def __init__(self, template: JointModel, span: float, pivot: float = 0, unit: float = 1) -> None:
+        self.template, self.span = template, span
         self.link, self.baseline = template.association, template.baseline
         self.shapes = Shapes.of(template.marker.effects)
         self.frame = np.array([[1, -pivot / unit], [0, 1 / unit]])
@@ -53,7 +54,7 @@ class Form:
         """The weight of half the follow-up, by which the weighted association is scaled."""
         if self.link.weight:
             return float(np.trapezoid(self.link.weight.values, self.link.weight.lags))
-        return float(-np.expm1(-decay * self.end / 2) / decay)
+        return float(-np.expm1(-decay * self.span / 2) / decay)
 
     def root(self, vector: Array) -> Array:
         """The matrix that turns standard normals into a person's intercept and slope."""
@@ -131,15 +132,16 @@ class Features:
 
     @cached_property
     def _past(self) -> tuple[Array, Array]:
-        """For each time, lags that cover its past, and each shape there times a quadrature weight."""
+        """For each time, lags back to the start, and each shape there times a quadrature weight."""
         ends, weight = self.times[:, None], self.form.link.weight
+        spans = ends - self.form.template.start
         # Graded at both ends: for a weight that fades fast, and for a shape that is steep at time 0.
-        cuts = [ends * [0, *2.0 ** -np.arange(14), *(1 - 4.0 ** -np.arange(1, 6))]]
+        cuts = [spans * [0, *2.0 ** -np.arange(14), *(1 - 4.0 ** -np.arange(1, 6))]]
         cuts += [
             ends - np.array(self.form.shapes.bends()),
             np.tile(weight.lags if weight else (), (len(ends), 1)),
         ]
-        edges = np.sort(np.clip(np.hstack(cuts), 0, ends))[..., None]
+        edges = np.sort(np.clip(np.hstack(cuts), 0, spans))[..., None]
         nodes, weights = np.polynomial.legendre.leggauss(3 if weight else 6)
         half = np.diff(edges, axis=1) / 2
         lags = (edges[:, :-1] + half * (nodes + 1)).reshape(len(ends), -1)

@@ -25,6 +25,8 @@ YEARS = (1, 12, 365.25 / 7, 365.25)
 DEATHS_PER_KNOT = 40
 DEFAULT_KNOTS = 5
 DEATHS_FOR_SPLINE = 15
+TIMES_FOR_SPLINE = 3
+"""With fewer distinct times of death, a cubic could peak at each without limit."""
 
 
 class JointOptions(Spec):
@@ -107,26 +109,27 @@ def default_decay(gap: float) -> float:
 
 
 def choose_knots(
-    kind: BaselineKind, given: int | tuple[float, ...] | None, deaths: Array, end: float
+    kind: BaselineKind, given: int | tuple[float, ...] | None, deaths: Array, end: float, start: float = 0
 ) -> Array:
     """A spline's knots with its outer two, or a piecewise baseline's; by default from the times of death.
 
     Those that we choose lie on 256ths of the follow-up, so that none gives away a person's time of death.
     """
-    tick = end / 256
-    outer = np.array([np.floor(deaths.min() / tick + 1e-9), np.ceil(deaths.max() / tick - 1e-9)]) * tick
+    tick = (end - start) / 256
+    ticks = (deaths - start) / tick
+    outer = start + np.array([np.floor(ticks.min() + 1e-9), np.ceil(ticks.max() - 1e-9)]) * tick
     if isinstance(given, tuple):
         knots = np.unique(given)
     else:
         if given is None:
             given = min(DEFAULT_KNOTS, len(deaths) // DEATHS_PER_KNOT, len(np.unique(deaths)) // 5)
-        knots = np.quantile(deaths, np.linspace(0, 1, given + 2)[1:-1])
-        knots = np.unique(np.floor(knots / tick + 0.501)) * tick
+        knots = np.quantile(ticks, np.linspace(0, 1, given + 2)[1:-1])
+        knots = start + np.unique(np.floor(knots + 0.501)) * tick
         # Keep those with a death since the one before, and a death to come.
         since = np.diff(np.searchsorted(np.sort(deaths), knots, "right"), prepend=0)
         knots = knots[(since > 0) & (knots > deaths.min()) & (knots < deaths.max())]
     if kind == "piecewise":
-        return np.asarray(knots[(knots > 0) & (knots < end * (1 - 1e-9))])
+        return np.asarray(knots[(knots > start) & (knots < end * (1 - 1e-9))])
     missing = [knots.min(initial=np.inf) > deaths.min(), knots.max(initial=-np.inf) < deaths.max()]
     if len(knots := np.union1d(knots, outer[missing])) < 2:
         raise InputError('The deaths are all at one time, too few for a spline. Use baseline="piecewise".')

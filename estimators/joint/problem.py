@@ -11,7 +11,14 @@ from estimators.joint.data import JointData, only_marker
 from estimators.joint.form import Features, Form
 from estimators.joint.histories import Histories
 from estimators.joint.likelihood import Sample
-from estimators.joint.options import DEATHS_FOR_SPLINE, JointOptions, choose_knots, default_decay, tabulate
+from estimators.joint.options import (
+    DEATHS_FOR_SPLINE,
+    TIMES_FOR_SPLINE,
+    JointOptions,
+    choose_knots,
+    default_decay,
+    tabulate,
+)
 from estimators.tables import People, Table, TableError
 from sim.models.errors import InputError
 from sim.models.joint import MIN_SHAPE, TIME, JointModel, Weight
@@ -69,16 +76,18 @@ class Problem:
         has_slope = options.random == TIME if options.random else not like or like.random.slope is not None
         if has_slope and not np.ptp(time):
             raise TableError(table.name, 'all are at one time, so they show no slope. Use random="1".')
+        self.start = self._start(options, like)
+        self.span = data.exit.max() - self.start
         template = {
             "marker": {"name": name, "effects": dict.fromkeys((INTERCEPT, *self._mean.terms), 0), "sd": 1},
             "random": {"intercept": 1, "slope": 1 if has_slope else None},
             "hazard": dict.fromkeys(self._hazard.terms, 0),
             "association": self._association(options, like, function),
             "baseline": self._baseline(options, like),
-            "start": self._start(options, like),
+            "start": self.start,
             "levels": self._mean.levels | self._hazard.levels,
         }
-        self.form = Form(JointModel.parse(template), data.exit.max(), time.mean(), time.std() or 1)
+        self.form = Form(JointModel.parse(template), self.span, time.mean(), time.std() or 1)
         histories = Histories.of(self.form, frame, data.readings)
         data.people.table.refuse(
             ~np.isfinite(histories.loadings).all(axis=0),
@@ -106,9 +115,7 @@ class Problem:
         if function and options.decay:
             raise InputError("Give `decay` or `weight`, not both.")
         if function or options.weight:
-            return link | {
-                "weight": tabulate(function, 2 * self.data.exit.max()) if function else options.weight
-            }
+            return link | {"weight": tabulate(function, 2 * self.span) if function else options.weight}
         if like and like.association.weighted is not None and not weighted:
             return link | like.association.model_dump(include={"decay", "decay_estimated", "weight"})
         decay = options.decay if isinstance(options.decay, float) else default_decay(self.gap)
@@ -140,6 +147,12 @@ class Problem:
     def _baseline(self, options: JointOptions, like: JointModel | None) -> dict[str, Any]:
         people, exit = self.data.people, self.data.exit
         kind, deaths = options.baseline or (like.baseline.kind if like else "spline"), exit[people.died]
+        moments = len(np.unique(deaths))
+        if moments < DEATHS_FOR_SPLINE <= len(deaths):
+            self.notes.append(
+                f"Deaths fall on only {moments} distinct time{'s' * (moments > 1)}, taken as exact. If each "
+                "stands for a whole period, such as a year, give the middle of the period as the exit."
+            )
         if kind == "weibull":
             people.table.refuse(
                 people.died & (exit == 0),
@@ -149,12 +162,11 @@ class Problem:
             return {kind: {"log_rate": 0, "shape": 1}}
         if like and like.baseline.kind == kind and options.knots is None:
             return like.baseline.to_data()
-        if kind == "spline" and options.knots is None and len(np.unique(deaths)) < DEATHS_FOR_SPLINE:
-            self.notes.append(
-                f"With under {DEATHS_FOR_SPLINE} distinct times of death, the baseline is a constant."
-            )
+        too_few = len(deaths) < DEATHS_FOR_SPLINE or moments < TIMES_FOR_SPLINE
+        if kind == "spline" and options.knots is None and too_few:
+            self.notes.append("With so few times of death, the baseline is a constant.")
             return {"piecewise": {"log_rates": [0]}}
-        knots = choose_knots(kind, options.knots, deaths, exit.max()).tolist()
+        knots = choose_knots(kind, options.knots, deaths, exit.max(), self.start).tolist()
         if kind == "spline":
             return {kind: {"knots": knots, "coefficients": [0] * (len(knots) + 2)}}
         return {kind: {"knots": knots, "log_rates": [0] * (len(knots) + 1)}}
@@ -179,7 +191,7 @@ class Problem:
         level = slice(-2, -1) if form.baseline.weibull else parts.baseline
         scaling[level, parts.hazard] = -self._hazard.centre / self._hazard.scale
         deaths = np.maximum(
-            np.quantile(sample.exit[sample.died], np.linspace(0.05, 0.95, 10)), 1e-3 * form.end
+            np.quantile(sample.exit[sample.died], np.linspace(0.05, 0.95, 10)), self.start + 1e-3 * self.span
         )
         origin[parts.log_decay] = np.log(form.link.decay or 1)
         features = Features(form, deaths)(origin)[: len(form.link.kinds)]
@@ -198,8 +210,8 @@ class Problem:
         low, high = np.full(form.size, -1e3), np.full(form.size, 1e3)
         low[parts.log_sd], high[parts.log_sd] = -9, 2
         # From a weight that is level over all the follow-up to one that sees only the present.
-        low[parts.log_decay] = np.log(0.01 / form.end) - self.origin[parts.log_decay]
-        high[parts.log_decay] = np.log(2000 / form.end) - self.origin[parts.log_decay]
+        low[parts.log_decay] = np.log(0.01 / self.span) - self.origin[parts.log_decay]
+        high[parts.log_decay] = np.log(2000 / self.span) - self.origin[parts.log_decay]
         if form.baseline.weibull:
             low[-1], high[-1] = MIN_SHAPE - 1, 100
         return low, high

@@ -42,10 +42,10 @@ def _edges(form: Form, vector: Array, end: float, earliest: float, also: Sequenc
         steps = np.ceil(np.log(max(end / earliest, 1000)) / np.log(4))
         cuts += list(end / 4 ** np.arange(1, steps + 1))
     elif decay := form.decay(vector):
-        cuts += [fade / decay for fade in (2, 6, 18) if fade / decay < end / MIN_PANELS / 2]
+        cuts += [start + fade / decay for fade in (2, 6, 18) if fade / decay < (end - start) / MIN_PANELS / 2]
     if weight := form.link.weight:
         jumps = np.abs(np.diff(weight.values)) > 0.05 * max(weight.values)
-        cuts += list(np.array(weight.lags[1:])[jumps][:8])
+        cuts += list(start + np.array(weight.lags[1:])[jumps][:8])
     edges = np.unique(np.clip(cuts, start, end))
     widest = (end - start) / MIN_PANELS
     parts = [np.linspace(a, b, int(np.ceil((b - a) / widest - 1e-9)) + 1) for a, b in pairwise(edges)]

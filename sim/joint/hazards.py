@@ -26,15 +26,16 @@ class Hazards:
         self._known: dict[tuple[float, float], tuple[Array, Array]] = {}
 
     def _area(self, times: Array, weighted: bool) -> Array:
-        """The area under each shape from 0 to each time, by Gauss's rule between its bends."""
+        """The area under each shape from the start to each time, by Gauss's rule between its bends."""
         link, ends = self.model.association, times[:, None]
-        cuts = [ends * [0, 1], ends - self.bends]
+        spans = ends - self.model.start
+        cuts = [spans * [0, 1], ends - self.bends]
         if len(self.shapes.shapes) > 2:
-            cuts.append(ends * (1 - 4.0 ** -np.arange(1, 14)))  # A root or a logarithm is steep near 0.
+            cuts.append(spans * (1 - 4.0 ** -np.arange(1, 14)))  # A root or a logarithm is steep near 0.
         if weighted:
             lags = link.weight.lags if link.weight else np.arange(5, 45, 5) / (link.decay or 1)
             cuts.append(np.tile([lag for lag in lags if lag < times.max()], (len(times), 1)))
-        edges = np.sort(np.clip(np.hstack(cuts), 0, ends))[..., None]
+        edges = np.sort(np.clip(np.hstack(cuts), 0, spans))[..., None]
         half = np.diff(edges, axis=1) / 2
         lag = edges[:, :-1] + half * (NODES + 1)
         weights = half * WEIGHTS

@@ -264,7 +264,7 @@ class JointModel(Model):
     association: Association = Field(default_factory=Association)
     baseline: Baseline
     start: NonNegative = 0
-    """The hazard begins here, so the random effects are normal among those alive at this time."""
+    """The hazard and the cumulative features begin here. The random effects are normal among those alive."""
     schedule: Schedule | None = None
     """How the data that it was fitted to were observed, roughly: the simulator's default."""
 

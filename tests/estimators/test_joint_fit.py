@@ -251,6 +251,42 @@ def test_age_serves_as_the_clock():
 
 
 @pytest.mark.parametrize(
+    "options", [{"association": "cumulative"}, {"decay": "estimate"}, {"weight": lambda lag: lag < 2}]
+)
+def test_calendar_years_give_the_fit_of_years_since_entry(options):
+    measurements, people = pbc2()
+    calendar = (
+        measurements.assign(time=measurements["time"] + 2000),
+        people.assign(entry=2000, exit=people["exit"] + 2000),
+    )
+    fit, expected = (fit_joint(*tables, marker=BILIRUBIN, **options) for tables in (calendar, pbc2()))
+    assert fit.llf == pytest.approx(expected.llf, abs=0.01)
+    name = f"association.{fit.model.association.kinds[0]}"
+    assert fit.params[name] == pytest.approx(expected.params[name], abs=0.02 * expected.bse[name])
+
+
+def test_deaths_known_only_to_the_year_keep_a_flexible_baseline():
+    truth = JointModel.parse(
+        {
+            "marker": {"effects": {"Intercept": 0, "time": 0.3}, "sd": 0.5},
+            "random": {"intercept": 1, "slope": 0.2},
+            "association": {"value": 0.6},
+            "baseline": {"spline": {"knots": [0, 8], "coefficients": [-5, -4.2, -3.4, -2.6]}},
+        }
+    )
+    measurements, people = simulate_joint(truth, 3000, follow_up=8, every=1, rng=1)
+    people["exit"] = np.minimum(people["exit"] // 1 + 0.5, 8).where(people["died"] == 1, 8)
+    fit, constant = (
+        fit_joint(measurements, people, **k) for k in ({}, {"baseline": "piecewise", "knots": 0})
+    )
+    errors = [
+        abs(one.params - 0.6)["association.value"] / one.bse["association.value"] for one in (fit, constant)
+    ]
+    assert errors[0] < 3 < errors[1]
+    assert any("only 8 distinct times" in note for note in fit.notes)
+
+
+@pytest.mark.parametrize(
     ("spoil", "message"),
     [
         (

@@ -51,13 +51,14 @@ def truth(baseline, **changes):
     return JointModel.parse(keys | changes)
 
 
-def hazard(t, x, baseline):
+def hazard(t, x, baseline, start=0):
     """Over the grid of random effects, with each association worked by hand."""
     a, b, c, k = 0.3 + 0.2 * x + GRID[0], 0.1 + GRID[1], 0.03 * x, 0.8
-    one = (1 - np.exp(-k * t)) / k
-    line = (t - one) / k
-    weighted = a * one + b * line + c * (t**2 - 2 * line) / k
-    cumulative = a * t + b * t**2 / 2 + c * t**3 / 3
+    faded = np.exp(-k * (t - start))
+    one = (1 - faded) / k
+    line = (t - start * faded - one) / k
+    weighted = a * one + b * line + c * (t**2 - start**2 * faded - 2 * line) / k
+    cumulative = a * (t - start) + b * (t**2 - start**2) / 2 + c * (t**3 - start**3) / 3
     link = 0.5 * (a + b * t + c * t**2) + (b + 2 * c * t) - 0.1 * cumulative + 0.6 * weighted
     return BASELINES[baseline][1](t) * np.exp(-0.4 * x + link)
 
@@ -67,7 +68,7 @@ def survival(t, x, baseline, start=0):
         return 1
     ends = np.array([start, t, 2.5, 3]) ** 0.2  # The fifth root of time takes the singularity away.
     spent = integrate.quad_vec(
-        lambda u: 5 * u**4 * hazard(u**5, x, baseline), *ends[:2], points=ends[2:], epsrel=1e-9
+        lambda u: 5 * u**4 * hazard(u**5, x, baseline, start), *ends[:2], points=ends[2:], epsrel=1e-9
     )
     return np.exp(-spent[0])
 
@@ -99,7 +100,7 @@ def test_likelihood_matches_brute_force(baseline, start):
     expected = 0
     for person in PEOPLE.itertuples():
         ending = survival(person.exit, person.x, baseline, start)
-        ending = ending * hazard(person.exit, person.x, baseline) ** person.died
+        ending = ending * hazard(person.exit, person.x, baseline, start) ** person.died
         entering = PRIOR * survival(person.entry, person.x, baseline, start)
         expected += np.log(np.sum(evidence(person) * ending) / np.sum(entering))
     function, vector = likelihood(truth(baseline, start=start), Fineness(11, 25, 11))

@@ -79,6 +79,12 @@ def test_piecewise_hazard_begins_at_the_start():
     assert deaths(truth, [0, 0], [0.5, 3, 100], 5) == pytest.approx([2.5, 3.5, np.inf])
 
 
+def test_the_marker_accumulates_from_the_start():
+    truth, allowances = model(association={"cumulative": 0.5}, start=60), np.array([0.1, 2])
+    # A level marker of 2 makes the hazard exp(-2 + t - 60).
+    assert deaths(truth, [2, 0], allowances, 70) == pytest.approx(60 + np.log1p(allowances * np.e**2))
+
+
 def test_measurements_have_the_mixed_model_moments():
     truth = model(random={"intercept": 0.8, "slope": 0.2, "correlation": -0.5}, baseline=-50.0)
     wide = simulate_joint(truth, 20_000, rng=1).measurements.pivot(

@@ -62,7 +62,8 @@ class Example(Spec):
         for now in self.times:
             ahead = np.linspace(now, self.horizon, 25)
             outlook = predict_survival(joint, *tables, landmark=now, horizon=ahead, draws=2000, rng=streams)
-            path = predict_marker(joint, *tables, landmark=now, time=np.linspace(1e-9, now, 40))
+            past = np.linspace(joint.model.start + 1e-9, now, 40)
+            path = predict_marker(joint, *tables, landmark=now, time=past)
             alone = predict_survival(separate, *tables, landmark=now, horizon=self.horizon, draws=0)
             last = outlook.iloc[-1][["mean", "median", "low", "high"]]
             rows.append({clock: now + offset, **last, "survival_alone": alone["mean"].iloc[0]})
