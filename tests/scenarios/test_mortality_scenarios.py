@@ -138,13 +138,13 @@ def test_a_ceiling_from_the_wrong_model_fails(monkeypatch):
     [
         ({}, ""),
         ({(1, 0): 0.99}, "at distance 0"),
-        ({(1, 2): 0.55}, "at the longest distance"),
+        ({(1, 4): 0.55}, "at distance 4"),
         ({(2, 0): 0.70}, "further year of distance"),
         ({(2, 1): 0.85}, "longer follow-up"),
     ],
 )
 def test_each_departure_from_the_pattern_fails_its_own_check(change, name):
-    accuracy = {(1, 0): 0.9, (1, 1): 0.75, (1, 2): 0.65, (2, 0): 0.9, (2, 1): 0.76, (3, 0): 0.9} | change
+    accuracy = {(1, 0): 0.9, (1, 1): 0.75, (1, 2): 0.72, (1, 3): 0.71, (2, 0): 0.9, (2, 1): 0.76} | change
     results = pd.Series(accuracy, name="estimate").rename_axis(["follow_up", "distance"]).reset_index()
     results = results.assign(design="death_anchored", measure="balanced_accuracy", se=0.005)
     pattern = Pattern(nearest=0.9, farthest=0.65, tolerance=0.04, follow_up_gain=0.03)

@@ -14,6 +14,7 @@ from scenarios.kinds.mortality.charts import NAMES
 from scenarios.kinds.mortality.settings import Pattern
 
 CALIBRATION = 0.05
+FARTHEST = 4
 Scored = Mapping[Key, Mapping[str, Predictions]]
 
 
@@ -79,20 +80,20 @@ def paper_pattern(results: pd.DataFrame, pattern: Pattern) -> list[Check]:
     rows = results.query("design == 'death_anchored' and measure == 'balanced_accuracy'")
     # The learners share their test people, so their mean is taken to be no surer than one of them.
     mean = rows.groupby(["follow_up", "distance"])[["estimate", "se"]].mean()
-    last = int(rows["distance"].max())
 
     def change(to: tuple[int, int], start: tuple[int, int]) -> tuple[float, float]:
         return mean["estimate"][to] - mean["estimate"][start], np.hypot(mean["se"][to], mean["se"][start])
 
     ends = {
         "at distance 0": ((1, 0), pattern.nearest),
-        "at the longest distance": ((1, last), pattern.farthest),
+        f"at distance {FARTHEST}": ((1, FARTHEST), pattern.farthest),
     }
     checks = [
         worst(f"Pattern: balanced accuracy {where}", [tuple(mean.loc[key])], expected, pattern.tolerance)
         for where, (key, expected) in ends.items()
+        if key in mean.index
     ]
-    if last:
+    if rows["distance"].any():
         steps = [change((back, ahead), (back, ahead - 1)) for back, ahead in mean.index if ahead]
         gains = [change((back, ahead), (1, ahead)) for back, ahead in mean.index if back > 1]
         checks.append(worst("Pattern: rise with a further year of distance", steps, 0, side="at_most"))
