@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 from scipy import stats
 
 import scenarios
+from estimators import fit_phase_type
 from sim.models import InputError, PhaseType
 
 EXAMPLE = """
@@ -292,3 +294,48 @@ def test_a_presets_what_if_eases_its_first_ward(preset):
     assert outcome.passed
     assert outcome.tables["changes"].query("measure == 'p_wait'")["high"].iloc[0] < 0
     assert np.isfinite(outcome.tables["daily"]["occupancy"]).all()
+
+
+def test_a_goal_that_is_met_by_turning_patients_away_says_so():
+    goal = {"w": {"measure": "utilisation", "at_most": 0.7}}
+    outcome = run({"when_full": "turn_away"}, {"rate": 2}, find_beds=goal, days=3000)
+    # Erlang B for a load of 4 on 4 beds is 32/103, so 69% of them are in use.
+    assert "needs 4 beds" in outcome.answer
+    told = re.search(r"With 4, ([\d.]+)% of its patients are turned away", outcome.answer)
+    assert float(told[1]) == pytest.approx(100 * 32 / 103, abs=1)
+
+
+def test_the_answer_of_a_search_gives_the_beds_of_a_what_if():
+    goal = {"w": {"measure": "p_turned_away", "at_most": 0.05}}
+    outcome = run({"when_full": "turn_away"}, find_beds=goal, what_if={"double": {"arrivals.p.rate": 2}})
+    # Erlang B for a load of 4 is 6.3% on 7 beds, and 3.0% on 8.
+    assert outcome.answer.endswith("With 'double', w needs 8 beds.")
+
+
+def test_the_answer_says_when_a_what_if_overloads_the_ward():
+    outcome = run(what_if={"double": {"arrivals.p.rate": 2}})
+    assert outcome.answer.endswith("With 'double', w has no steady state.")
+
+
+def test_stays_that_leave_the_mean_open_do_not_determine_the_beds():
+    los = np.append(np.random.default_rng(1).exponential(2, 300), np.full(6, 400.0))
+    stays = pd.DataFrame({"los": los, "destination": np.where(los < 400, "home", None)})
+    ward = {"stay": fit_phase_type(stays, phases=2).model, "when_full": "turn_away"}
+    goal = {"w": {"measure": "p_turned_away", "at_most": 0.05}}
+    outcome = run(ward, find_beds=goal, replications=2, warm_up=50, days=100)
+    assert outcome.answer.startswith("The data do not determine the mean")
+    assert [(s["fewest"], s["most"]) for s in outcome.summary["beds_needed"]] == [(None, None)]
+
+
+@pytest.mark.parametrize("replications", [5, 20])
+def test_a_change_in_stays_leaves_the_reported_arrivals_alone(replications):
+    outcome = run(
+        {"beds": 30},
+        replications=replications,
+        targets={"t": {"ward": "w", "days": 0}},
+        what_if={"varied": {"wards.w.stay": {"lognormal": {"mean": 3, "sd": 5}}}},
+    )
+    counts = [
+        estimates(outcome, what_if=name)[["arrivals", "admissions", "met.t"]] for name in ("base", "varied")
+    ]
+    assert np.ptp(counts) < 1e-9

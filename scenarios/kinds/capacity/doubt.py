@@ -44,7 +44,8 @@ class Doubt:
     nudges: list[tuple[Nudge, Nudge]]
     root: Array
     """A square root of the features' correlation matrix."""
-    identified: bool
+    determined: Array
+    """For each feature, the mean first, whether the data determine it."""
 
     @classmethod
     def of(cls, model: PhaseType, mix: Population | None, exits_matter: bool) -> "Doubt":
@@ -90,9 +91,7 @@ class Doubt:
             )
             for e, step in zip(exits, se[2:], strict=True)
         ]
-        return cls(
-            model, nudges, vectors * np.sqrt(np.maximum(values, 0)), bool(np.isfinite(variances).all())
-        )
+        return cls(model, nudges, vectors * np.sqrt(np.maximum(values, 0)), np.isfinite(variances))
 
 
 def fitted_stays(run: Run) -> list[tuple[PhaseType, Population | None, bool]]:

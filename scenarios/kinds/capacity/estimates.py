@@ -89,6 +89,10 @@ class Estimate:
         errors = (self.errors - ratio[..., None] * other.errors) / below[..., None]
         return Estimate(ratio[()], errors, min(self.df, other.df))
 
+    def rescaled(self, whole: "Estimate", total: "Estimate") -> "Estimate":
+        """A count that is part of `whole`, as the same share of `total`, another estimate of that."""
+        return self / (whole / total) if min(whole.value, total.value) > 1e-12 else self
+
 
 class Averager:
     """The regression estimator of a mean, given controls whose true means are 0.

@@ -177,6 +177,11 @@ class Experiment:
             self.replications = min(math.ceil(self.replications * growth), precision.max_replications)
             base.extend(self.runner, self.replications)
 
+    def lacks_a_mean(self, result: Result) -> bool:
+        """Whether it uses a fitted stay whose mean the data leave open."""
+        used = [use[0] for use in fitted_stays(result.run)]
+        return any(doubt.model in used and not doubt.determined[0] for doubt in self.doubts)
+
     def with_doubt(self, result: Result) -> Result:
         """The result, knowing how far each measure moves with the uncertainty of the fitted stays."""
         if result.doubt or not self.doubts:

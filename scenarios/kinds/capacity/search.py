@@ -74,4 +74,6 @@ def find_beds(experiment: Experiment, name: str, variant: Variant, ward: str, go
         meets(beds, hopeful)
     if fewest is None and len(below) < MOST_NEIGHBOURS:
         fewest = floor
+    if experiment.lacks_a_mean(curve[meeting]):
+        fewest = most = None
     return Search(name, ward, goal, meeting, fewest, most, dict(sorted(curve.items())))

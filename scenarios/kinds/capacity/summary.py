@@ -35,13 +35,18 @@ class Summary:
     def plain(self) -> Averager:
         return Averager(self.sums.sizes)
 
-    def averager(self, u: int) -> Averager:
-        """A ward's controls are what its patients would do with unlimited beds, which has known means."""
+    def averager(self, u: int, *, of_arrivals: bool = False) -> Averager:
+        """A ward's controls are what its patients would do with unlimited beds, which has known means.
+
+        Those `of_arrivals` leave out the stays, so that what-ifs with the same arrivals report the same.
+        """
         plan = self.run.plan
         if not self.controlled or u >= len(plan.wards):
             return self.plain
         visits, bed_days = due(plan, u)
         arrivals = self.counts(Count.visits_due)[u].sum(axis=0) - visits
+        if of_arrivals:
+            return Averager(self.sums.sizes, [arrivals])
         if not self.run.steady:
             return Averager(
                 self.sums.sizes, [self.counts(Count.days_due)[u].sum(axis=0) - bed_days, arrivals]
@@ -72,12 +77,13 @@ class Summary:
         counts = np.array([self.counts(count) for count in Count])
         units: dict[str, Beds] = {**plan.network.wards, **plan.network.pools}
         for u, (name, unit) in enumerate(units.items()):
-            mean = self.averager(u)
+            mean, heads = self.averager(u), self.averager(u, of_arrivals=True)
             for group, chosen in self._groups(u):
                 own = counts[:, u, chosen].sum(axis=1)
                 measures = self._of_beds(u, own, mean, unit, whole=group is None)
                 if any(w == u for _, w in plan.cares):
-                    measures = self._of_patients(mean(own)) | measures | self._of_targets(name, chosen, mean)
+                    measures = self._of_patients(mean(own), heads(own[Count.requests])) | measures
+                    measures |= self._of_targets(name, chosen, mean, heads)
                     measures |= self._of_ward(u) if group is None else {}
                 found |= {(name, group, measure): estimate for measure, estimate in measures.items()}
         costs = [found[name, None, "cost"] for name, unit in units.items() if unit.costs]
@@ -88,11 +94,11 @@ class Summary:
             costs += [totals[i] for i, m in enumerate(COHORT_TOTALS) if given[i] and m.endswith("cost")]
         return found | ({(EVERYWHERE, None, "cost"): sum(costs[1:], costs[0])} if costs else {})
 
-    def _of_patients(self, mean: Estimate) -> dict[str, Estimate]:
+    def _of_patients(self, mean: Estimate, arrivals: Estimate) -> dict[str, Estimate]:
         requests, waiting = mean[Count.requests], mean[Count.waiting_days]
         return {
-            "arrivals": requests,
-            "admissions": mean[Count.admissions],
+            "arrivals": arrivals,
+            "admissions": mean[Count.admissions].rescaled(requests, arrivals),
             "p_turned_away": mean[Count.turned_away] / requests,
             "p_overflow": mean[Count.overflowed] / requests,
             "p_wait": mean[Count.waited] / requests,
@@ -122,16 +128,15 @@ class Summary:
             )
         return measures
 
-    def _of_targets(self, ward: str, chosen: slice, mean: Averager) -> dict[str, Estimate]:
+    def _of_targets(self, ward: str, chosen: slice, mean: Averager, heads: Averager) -> dict[str, Estimate]:
         measures, classes = dict[str, Estimate](), len(self.run.plan.classes)
         for t, (name, target) in enumerate(self.run.targets.items()):
             if target.ward == ward:
-                met, missed = (
-                    mean(self.sums.row(Block.TARGET, 2 * t + i, classes)[chosen].sum(axis=0)) for i in (0, 1)
-                )
+                counts = [self.sums.row(Block.TARGET, 2 * t + i, classes)[chosen].sum(axis=0) for i in (0, 1)]
+                (met, missed), total = map(mean, counts), heads(counts[0] + counts[1])
                 measures |= {
-                    f"met.{name}": met,
-                    f"missed.{name}": missed,
+                    f"met.{name}": met.rescaled(met + missed, total),
+                    f"missed.{name}": missed.rescaled(met + missed, total),
                     f"p_met.{name}": met / (met + missed),
                 }
         return measures

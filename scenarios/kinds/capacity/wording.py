@@ -16,7 +16,14 @@ PRESSURES = {
     "p_wait": "wait for a bed",
     "p_overflow": "are placed elsewhere",
 }
+LOSSES = {"p_turned_away": "are turned away", "p_overflow": "are placed elsewhere", "p_gave_up": "give up"}
+NOTABLE_LOSS = 0.01
 MAX_KEY_FIGURES = 6
+MAX_WHAT_IFS_TOLD = 3
+UNDETERMINED = (
+    "The data do not determine the mean of a fitted stay, so they do not determine the beds. "
+    "Check the stays that have not ended, and fit again. What follows takes the fit at face value."
+)
 
 
 def span(low: float, high: float, measure: str, sign: str = "") -> str:
@@ -84,6 +91,11 @@ def _found(search: Search, findings: Findings) -> str:
         settled = search.ward not in search.curve[fewer].unsettled
         figure = show(search.at(fewer).estimate, measure) if settled else "no steady state"
         text += f", and {figure} with {fewer:,}"
+    # Turning patients away is one way to keep beds empty and queues short.
+    for loss in () if measure.startswith("p_met") else LOSSES:
+        share = search.curve[search.beds].interval((search.ward, search.goal.group, loss)).estimate
+        if loss != measure and share >= NOTABLE_LOSS:
+            text += f". With {search.beds:,}, {show(share, loss)} of its patients {LOSSES[loss]}"
     return text + "."
 
 
@@ -117,19 +129,34 @@ def _first_what_if(findings: Findings, wards: list[str]) -> Iterator[str]:
             ]
             days = result.run.plan.days
             yield f"Over {days:,.0f} days, '{name}' changes {', '.join(effects[:-1])} and {effects[-1]}."
-        elif (ward, None, measure) in result.estimates and ward not in result.unsettled:
+        elif not findings.searches and (ward, None, measure) in result.estimates:
+            if ward in result.unsettled:
+                yield f"With '{name}', {ward} has no steady state."
+                continue
             after = show(result.interval((ward, None, measure)).estimate, measure)
             told = f"{after} {PRESSURES[measure]}" if measure in PRESSURES else f"{after} beds are in use"
             yield f"With '{name}', {told} in {ward}."
+
+
+def _beds_in_what_ifs(findings: Findings) -> Iterator[str]:
+    for name in list(findings.scenario.what_if)[:MAX_WHAT_IFS_TOLD] if findings.searches else ():
+        needs = [
+            f"no number of beds will do for {search.ward}"
+            if search.beds is None
+            else f"{search.ward} needs {counted(search.beds, 'bed')}"
+            for search in findings.searches
+            if search.what_if == name
+        ]
+        yield f"With '{name}', {' and '.join(needs)}."
 
 
 def answer(findings: Findings) -> str:
     """What the scenario asked, answered."""
     base, wards = findings.base, served_wards(findings.base)
     searched = [_found(search, findings) for search in findings.searches if search.what_if == BASE]
-    return " ".join(
-        [*(searched or [_as_it_is(base, ward) for ward in wards[:2]]), *_first_what_if(findings, wards)]
-    )
+    found = searched or [_as_it_is(base, ward) for ward in wards[:2]]
+    caveat = [UNDETERMINED] if findings.experiment.lacks_a_mean(base) else []
+    return " ".join([*caveat, *found, *_beds_in_what_ifs(findings), *_first_what_if(findings, wards)])
 
 
 def key_figures(findings: Findings) -> list[KeyFigure]:
@@ -182,7 +209,7 @@ def warnings(findings: Findings) -> Iterator[str]:
             f"{scenario.precision.measure} in {scenario.precision.ward} did not reach the precision asked "
             f"for in {findings.experiment.replications:,} replications."
         )
-    if not all(doubt.identified for doubt in findings.experiment.doubts):
+    if not all(doubt.determined.all() for doubt in findings.experiment.doubts):
         yield "The data do not determine a fitted stay's mean or spread, so its uncertainty is understated."
     shared = {
         f"wards.{ward}"
