@@ -179,3 +179,8 @@ class Fit(Generic[M]):
         table = self.table().to_html(float_format="{:.4g}".format, na_rep="-")
         remarks = "".join(f"<p>{html.escape(remark)}</p>" for remark in self.remarks())
         return f"<p><b>{html.escape(self.title)}</b><br>{self.heading()}</p>{table}{remarks}"
+
+
+def model_of(source: M | Fit[M]) -> M:
+    """For the functions that take a true model or a fit alike."""
+    return source.model if isinstance(source, Fit) else source

@@ -46,6 +46,11 @@ class Recovered:
     section: Section
     sentence: str
 
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """For the outcome: every estimate, and the failures if there were any."""
+        return {"estimates": self.estimates} | ({"failures": self.failures} if len(self.failures) else {})
+
 
 class RecoveryScenario(Scenario):
     """A known truth, and an estimator whose options are under `fit`. A study can vary any of it."""

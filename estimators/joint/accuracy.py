@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from estimators.fit import Fit
+from estimators.fit import Fit, model_of
 from estimators.joint.data import JointData, check_follow_up
 from estimators.joint.prediction import predict_survival
+from estimators.scoring import auc
 from estimators.tables import People, Table
 from sim.models.errors import InputError, listing
 from sim.models.joint import JointModel
@@ -35,14 +36,6 @@ def _outcome_weights(exit: Array, died: Array, horizon: float) -> Array:
     followed = np.append(1, np.cumprod(staying / (staying + leaving)))
     chances = followed[np.searchsorted(moments, exit)]
     return np.asarray(np.divide(1, chances, out=np.zeros(len(exit)), where=~lost))
-
-
-def _auc(risk: Array, cases: Array, controls: Array) -> float:
-    """The weighted share of pairs in which the one who died had the higher risk; a tie counts half."""
-    rank = np.unique(risk, return_inverse=True)[1]
-    cases, controls = np.bincount(rank, cases), np.bincount(rank, controls)
-    pairs = cases.sum() * controls.sum()
-    return float(cases @ (controls.cumsum() - controls / 2) / pairs) if pairs else np.nan
 
 
 def kaplan_meier(exit: Array, died: Array, horizon: float, entry: Array | None = None) -> tuple[float, float]:
@@ -96,7 +89,7 @@ def score_survival(survival: pd.Series, people: pd.DataFrame, *, landmark: float
         "censored": np.sum(weights == 0),
         "absolute_error": np.average(np.abs(dead - risk), weights=weights),
         "squared_error": np.average((dead - risk) ** 2, weights=weights),
-        "auc": _auc(risk, weights * dead, weights * ~dead),
+        "auc": auc(risk, dead, weights)[0] if 0 < observed < 1 else np.nan,
         "observed_risk": observed,
         "predicted_risk": risk.mean(),
         "calibration_ratio": observed / risk.mean() if risk.any() else np.nan,
@@ -117,7 +110,7 @@ def prediction_accuracy(
 
     People with a missing covariate are counted in `left_out`.
     """
-    model = model.model if isinstance(model, Fit) else model
+    model = model_of(model)
     name, table = model.marker.name, Table("measurements", measurements)
     data = JointData.read(table, People.read(people), name, model.covariates).complete(model.covariates)
     kept = data.tables(name)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from estimators.fit import Fit
+from estimators.fit import Fit, model_of
 from estimators.joint.data import JointData
 from estimators.joint.form import Form
 from estimators.joint.grid import BLOCK, Fineness, Grid, log_hazards, posterior_mode
@@ -35,7 +35,7 @@ def _histories(
     landmark: float | str | None,
 ) -> tuple[Form, People, Histories, Array]:
     """What is known of each person at their landmark."""
-    model = model.model if isinstance(model, Fit) else model
+    model = model_of(model)
     # How follow-up ended is not known at the landmark, and need not be there.
     table = Table("people", people)
     cohort = replace(People.read(table.column("id").to_frame()), table=table)

@@ -13,8 +13,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from estimators.mortality.metrics import auc
 from estimators.mortality.options import LEARNERS
+from estimators.scoring import auc
 from sim.models.errors import InputError, suggest
 from sim.models.spec import Array
 

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special
 
 from estimators.optimiser import UNBOUNDED, Bounds, Score, climb
+from estimators.scoring import auc, weighted_mean
 from sim.models.spec import Array
 from sim.models.uncertainty import interval_table
 
@@ -39,20 +40,6 @@ def logistic(
     return top.x, np.sqrt(np.diag(inverse @ (scores.T @ scores + np.diag(pull)) @ inverse))
 
 
-def _mean(values: Array, weights: Array) -> tuple[float, Array]:
-    """A weighted mean, and each person's influence on it. The root of their summed squares is its error."""
-    mean = weights @ values / weights.sum()
-    return float(mean), weights * (values - mean) / weights.sum()
-
-
-def auc(scores: Array, died: Array, weights: Array) -> tuple[float, Array]:
-    """The area under the ROC curve, ties counting half, and each person's influence (DeLong's method)."""
-    rank = np.unique(scores, return_inverse=True)[1]
-    dead, alive = (np.bincount(rank, weights * group) / (weights @ group) for group in (died, ~died))
-    area, of_deaths = _mean((np.cumsum(alive) - alive / 2)[rank], weights * died)
-    return area, of_deaths + _mean((1 - np.cumsum(dead) + dead / 2)[rank], weights * ~died)[1]
-
-
 def _share(hits: Array, weights: Array) -> Array:
     """A proportion with Wilson's interval, which has width even at 0 and 1."""
     if not weights.any():
@@ -78,9 +65,9 @@ class Predictions:
         if measure == "auc":
             return auc(self.risk, self.died, self.weights)
         if measure == "brier":
-            return _mean((self.risk - self.died) ** 2, self.weights)
+            return weighted_mean((self.risk - self.died) ** 2, self.weights)
         right = (self.risk >= self.threshold) == self.died
-        dead, alive = (_mean(right, self.weights * group) for group in (self.died, ~self.died))
+        dead, alive = (weighted_mean(right, self.weights * group) for group in (self.died, ~self.died))
         return (dead[0] + alive[0]) / 2, (dead[1] + alive[1]) / 2
 
     def minus(self, other: "Predictions", measure: str) -> tuple[float, float]:
@@ -112,7 +99,7 @@ class Predictions:
             "f1": f1,
             "death_rate": _share(died, weights),
         }
-        (risk, of_risk), (rate, of_rate) = _mean(self.risk, weights), _mean(died, weights)
+        (risk, of_risk), (rate, of_rate) = weighted_mean(self.risk, weights), weighted_mean(died, weights)
         means = {
             "auc": self.influence("auc"),
             "brier": self.influence("brier"),
@@ -136,7 +123,11 @@ class Predictions:
         """Predicted and observed risk in up to ten groups of equal size, each of 20 people or more."""
         groups = int(np.clip(len(self.risk) // 20, 1, 10))
         rows = [
-            (len(at), _mean(self.risk[at], self.weights[at])[0], *_share(self.died[at], self.weights[at]))
+            (
+                len(at),
+                weighted_mean(self.risk[at], self.weights[at])[0],
+                *_share(self.died[at], self.weights[at]),
+            )
             for at in np.array_split(np.argsort(self.risk, kind="stable"), groups)
         ]
         return pd.DataFrame(rows, columns=["people", "predicted", "observed", "se", "low", "high"])

@@ -8,7 +8,8 @@ from sklearn.linear_model import Lasso, LogisticRegression
 
 from estimators.mortality.cohort import staying_weights
 from estimators.mortality.funnel import lasso_order
-from estimators.mortality.metrics import Predictions, auc
+from estimators.mortality.metrics import Predictions
+from estimators.scoring import auc
 
 
 @given(st.integers(0, 10_000))

@@ -154,12 +154,7 @@ class JointScenario(RecoveryScenario):
             report.bias_section(biases),
             report.gain_section(gains, *self.window, self.prediction.people or self.size),
         ]
-        tables = {
-            "estimates": recovered.estimates,
-            "separate": biases.reset_index(),
-            "prediction": gains.reset_index(),
-            **({"failures": recovered.failures} if len(recovered.failures) else {}),
-        }
+        tables = recovered.tables | {"separate": biases.reset_index(), "prediction": gains.reset_index()}
         if self.example:
             cohort = self.simulate(Streams(self.seed, int(estimates.index[0])))
             fits = self._fit(cohort), self._fit(cohort, separate=True)
