@@ -42,13 +42,13 @@ def _histories(
     data = JointData.read(Table("measurements", measurements), cohort, model.marker.name, model.covariates)
     frame, readings = data.people.table.frame, data.readings
     model.check_people(frame)
-    landmarks = np.zeros(len(frame))
+    landmarks = np.full(len(frame), float(model.start))
     if landmark is None:
         np.maximum.at(landmarks, readings.person, readings.time)
     else:
-        landmarks += table.numbers(landmark) if isinstance(landmark, str) else landmark
-    if not np.all(np.isfinite(landmarks) & (landmarks >= 0)):
-        raise InputError("landmark: give a time of 0 or more.")
+        landmarks[:] = table.numbers(landmark) if isinstance(landmark, str) else landmark
+    if not np.all(np.isfinite(landmarks) & (landmarks >= model.start)):
+        raise InputError(f"landmark: give a time of {model.start:g} or more, when the model's hazard begins.")
     form = Form(model, landmarks.max() or 1)
     histories = Histories.of(form, frame, readings.where(readings.time <= landmarks[readings.person]))
     cohort.table.refuse(

@@ -248,6 +248,10 @@ def test_age_serves_as_the_clock():
     expected = fit_joint(measurements, people, baseline="piecewise", knots=[4])
     assert (fit.model.start, fit.llf) == (65, pytest.approx(expected.llf, abs=0.01))
     assert simulate_joint(fit.model, 200, rng=1).people["exit"].between(65, 73).all()
+    # The data say nothing of younger people, so they are not given a certain survival.
+    with pytest.raises(InputError, match="give a time of 65 or more"):
+        predict_survival(fit, *aged, landmark=50, horizon=60)
+    assert predict_survival(fit, aged[0][:0], aged[1][:1], horizon=70)["landmark"].item() == 65
 
 
 @pytest.mark.parametrize(
