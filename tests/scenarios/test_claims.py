@@ -158,3 +158,19 @@ def test_split_dated_claims_give_back_their_rates_days_and_totals():
     np.testing.assert_allclose(
         [len(again), again["ddd"].sum()], [days, cohort.events["ddd"].sum()], rtol=0.02
     )
+
+
+@pytest.mark.parametrize(
+    ("draw", "families"),
+    [
+        (lambda rng, n: rng.gamma(1, 50, n), ["zero_adjusted_gamma"]),
+        (lambda rng, n: rng.lognormal(4, 1.3, n), ["zero_adjusted_lognormal"]),
+        (lambda rng, n: rng.lognormal(4, 0.5, n) * np.where(rng.random(n) < 0.03, 200, 1), []),
+    ],
+)
+def test_the_tail_of_the_costs_takes_no_state(draw, families, tmp_path):
+    events = simulate_cohort(COPD.model, COPD.cohort, people=100, end=1500, rng=3).events
+    events.assign(cost=draw(np.random.default_rng(0), len(events))).to_csv(tmp_path / "e.csv", index=False)
+    fit = scenarios.run({"kind": "fit_claims", "data": {"events": {"file": str(tmp_path / "e.csv")}}}).fit
+    assert [mark.family for mark in fit.model.marks.values()] == families
+    assert fit.params[["rate.1", "rate.2"]].tolist() == pytest.approx([0.123, 0.029], rel=0.15)

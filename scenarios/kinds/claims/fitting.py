@@ -1,10 +1,12 @@
 """Kind `fit_claims`: hidden states from a user's claims."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+import numpy as np
 import pandas as pd
 from pydantic import Field
+from scipy import special
 
 from estimators.mmmpp.options import MmmppOptions
 from scenarios.files.fitting import FitScenario, date_of
@@ -27,6 +29,24 @@ if TYPE_CHECKING:
 MOST_KINDS = 20
 FEW_COSTS = 10
 """So few different costs are a price list, which no continuous family describes."""
+
+
+def _cost_family(costs: pd.Series, kinds: Any) -> str | None:
+    """The likelier family within kinds; None if that is a lognormal which misses the total.
+
+    Under a family whose tail is too short, the states would describe that tail rather than the use of care.
+    """
+    logs = np.log(costs)
+    centres = logs.groupby(kinds, observed=True).transform("mean")
+    variance = max(np.var(logs - centres), 1e-12)
+    skew = np.mean(np.log(costs.groupby(kinds, observed=True).transform("mean")) - logs)
+    shapes = np.geomspace(1e-3, 1e6, 2000)
+    gamma = np.max(shapes * (np.log(shapes) - 1 - skew) - special.gammaln(shapes))
+    if gamma > -np.log(2 * np.pi * np.e * variance) / 2:
+        return "zero_adjusted_gamma"
+    # Assumed: a total within 5% is good enough.
+    error = abs(np.exp(centres + variance / 2).mean() - costs.mean())
+    return "zero_adjusted_lognormal" if error < 0.05 * costs.mean() else None
 
 
 class FitClaims(FitScenario):
@@ -55,13 +75,15 @@ class FitClaims(FitScenario):
             options = options.replace(negative="net")
         if not costed:
             return options
-        # A gamma keeps the total right. The kind keeps a few admissions from taking a state to themselves.
-        marks, kinds = {"cost": "zero_adjusted_gamma"}, events.get("kind", pd.Series("", events.index))
-        alone = (costs > 0) & ~events.duplicated(["id", "time"], keep=False)
+        # The kind keeps a few admissions from taking a state to themselves.
+        kinds, paid = events.get("kind", pd.Series("", events.index)), costs > 0
+        alone = paid & ~events.duplicated(["id", "time"], keep=False)
         if kinds.notna().all() and kinds.nunique() <= MOST_KINDS and kinds[alone].nunique() > 1:
-            marks = {"kind": "categorical"} | marks
-            return options.replace(marks=marks, shared=options.shared | {"cost": "C(kind)"})
-        return options.replace(marks=marks)
+            family = _cost_family(costs[paid], kinds[paid]) or "zero_adjusted_gamma"
+            shared = options.shared | {"cost": "C(kind)"}
+            return options.replace(marks={"kind": "categorical", "cost": family}, shared=shared)
+        found = _cost_family(costs[paid], np.zeros(paid.sum()))
+        return options.replace(marks={"cost": found}) if found else options
 
     def analyse(self, tables: Mapping[str, pd.DataFrame], runner: "Runner") -> Outcome:
         from estimators.mmmpp.decoding import records_under
@@ -95,6 +117,10 @@ class FitClaims(FitScenario):
         goodness, extra["observed_and_simulated"], misfit = goodness_of_fit(
             model, observed, clock, Streams(self.seed)
         )
+        if self.cost_mark and "cost" in events and not model.marks:
+            misfit.append(
+                "The cost is left out: neither a gamma nor a lognormal suits it. A `kind` column may help."
+            )
         estimates, unit = states["estimate"], f"contacts per {clock.period}"
         parts = [
             f"{plain(estimates['contacts', s])} for {percent(estimates['share', s])} of the time"

@@ -108,6 +108,15 @@ class ClaimsScenario(RecoveryScenario):
                 for name in truth
                 if name in edge or (self.model.uncertainty and name in self.model.uncertainty.boundary)
             ],
+            "the data that the model was fitted to could not tell them from zero": [
+                name
+                for name, se in self.model.intervals(CohortModel.parameters)["se"].items()
+                if self.model.uncertainty
+                and name in truth
+                and slots[name].link == "log"
+                and name not in self.model.uncertainty.boundary
+                and not se < truth[name]
+            ],
             "the fit's marks describe a whole day, and the model's one contact": of_marks
             if fit.model.recorded != self.model.recorded
             else [],
