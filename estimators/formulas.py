@@ -141,6 +141,16 @@ def _levels(variable: _Variable, table: Table) -> list[str]:
     return names
 
 
+def _centred(variable: _Variable, table: Table) -> str:
+    """A number's term. One as far from 0 as a calendar year is centred, since a rate at 0 would overflow."""
+    if variable.wrapper != "column":
+        return variable.text
+    x = variable.expression(table.frame)
+    if not (np.isfinite(x).all() and 0 < 100 * x.std() < abs(x.mean())):
+        return variable.text
+    return f"I({variable.text} - {round(x.mean(), -math.floor(math.log10(x.std()))):.15g})"
+
+
 def _spline_terms(variable: _Variable, table: Table) -> list[str]:
     knots = list(variable.knots)
     if not knots:
@@ -172,6 +182,8 @@ class Design:
             table.column(column)
         products = _products(formula)
         present = {frozenset(variable.text for variable in product) for product in (*products, ())}
+        # Centring would change the model for a variable in a product that has no simpler term beside it.
+        alone = {text for texts in present for text in texts if texts - {text} not in present}
         terms: list[str] = []
         levels: dict[str, tuple[str, ...]] = {}
         for product in products:
@@ -182,10 +194,10 @@ class Design:
                     # The reference level is dropped only where a simpler term stands in for it.
                     covered = frozenset(other.text for other in product if other is not variable) in present
                     choices.append([level_term(variable.text, name) for name in names[covered:]])
+                elif variable.wrapper in SPLINES:
+                    choices.append(_spline_terms(variable, table))
                 else:
-                    choices.append(
-                        _spline_terms(variable, table) if variable.wrapper in SPLINES else [variable.text]
-                    )
+                    choices.append([variable.text if variable.text in alone else _centred(variable, table)])
             if len(terms) + math.prod(map(len, choices)) > MAX_TERMS:
                 raise InputError(f"'{formula}' expands past the limit of {MAX_TERMS} terms. Shorten it.")
             terms += [":".join(choice) for choice in itertools.product(*choices)]

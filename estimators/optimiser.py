@@ -146,7 +146,11 @@ def _bfgs(curvature: Array, step: Array, change: Array) -> Array:
 
 
 def _is_finite(score: Score) -> bool:
-    return bool(np.isfinite(score.value + score.gradient.sum() + score.information.sum()))
+    return bool(
+        np.isfinite(score.value)
+        and np.isfinite(score.gradient).all()
+        and np.isfinite(score.information).all()
+    )
 
 
 def explore(
@@ -225,7 +229,10 @@ def maximise(
         curvature[np.ix_(free, free)] = (
             (vectors * (np.abs(strengths) + 1e-8)) @ vectors.T * np.outer(scale, scale)
         )
-        start = x + (0.1 * directions[0] if strengths.min(initial=0) <= -1e-3 else 0)
+        start = x
+        if strengths.min(initial=0) <= -1e-3:
+            aside = np.clip(x + 0.1 * directions[0], bounds.low, bounds.high)
+            start = aside if _is_finite(objective(aside)) else x
     flat = directions[~known]
     # One flat step moves no working parameter by more than a tenth of its reach.
     flat = 0.1 * flat / np.abs(flat / bounds.reach).max(axis=1, keepdims=True, initial=1e-300)

@@ -69,7 +69,12 @@ class Table:
             raise TableError(
                 self.name, f"'{column}' holds dates or durations. Convert them to numbers of days."
             )
-        values: Array = pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=np.nan)
+        # One copy, so that the caller may write to it.
+        values: Array = (
+            given.to_numpy(copy=True)
+            if given.dtype == float
+            else pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=np.nan)
+        )
         if not np.isfinite(values).all():
             empty = given.isna().to_numpy()
             self.refuse(

@@ -29,7 +29,7 @@ def completed(estimates: pd.DataFrame, truth: Truth = None, level: float = 0.95)
     if ("low" in table) != ("high" in table):
         raise TableError("estimates", "an interval needs both 'low' and 'high'. Add the other.")
     values = {name: _numbers(table, name) for name in NUMBERS}
-    if isinstance(truth, Mapping):
+    if isinstance(truth, Mapping | pd.Series):
         values["truth"] = table.column("estimand").map(truth).to_numpy(float)
     elif truth is not None:
         values["truth"] = np.full(len(table), float(truth))

@@ -49,7 +49,7 @@ def fit_phase_type(
             one for all rates (`shared`), or one for each `rate`.
         structure: The routes and entry to fit in place of a Coxian. Of a model, only the shape is used.
         recorded: `nights` for whole numbers and `exact` otherwise, unless given; or `days_started`.
-        starts: How many random starts; by default three for each phase.
+        starts: How many random starts; by default three for each phase and way to enter.
         rng: Seeds those starts.
     """
     given = {"phases": phases, "covariates": covariates, "effects": effects, "structure": structure}
@@ -109,15 +109,12 @@ class _Problem:
         """Each structure to try, with the maxima that the starts found for it without covariates."""
         options, stated = self.options, self.options.structure
         coarse = binned(self.data.sample(self.case, np.empty((len(self.case), 0))), 0.2)
-        starts = partial(random_starts, rng=self.rng)
+        starts = partial(random_starts, coarse=coarse, rng=self.rng)
         if stated and not stated.is_coxian:
             layout = Layout(stated, self.data, self.design)
-            yield (
-                layout,
-                screen(
-                    layout, coarse, starts(layout, options.starts or 3 * len(stated.routes), slowing=False)
-                ),
-            )
+            # Phases of entry can swap roles, and each way round has a maximum of its own.
+            count = options.starts or 3 * len(stated.routes) * max(map(len, stated.entries.values()))
+            yield layout, screen(layout, coarse, starts(layout, count, slowing=False))
             return
         wanted = len(stated.routes) if stated else options.phases
         smaller = None
@@ -131,7 +128,7 @@ class _Problem:
                     )
                 return
             is_asked_for = wanted in (None, phases)
-            count = (options.starts or 3 * phases) if is_asked_for and phases > 1 else 1
+            count = (options.starts or 3 * phases) if is_asked_for and phases > 1 else phases
             tries = starts(layout, count, slowing=True) + (grown_starts(layout, *smaller) if smaller else [])
             if is_asked_for and layout.size > layout.intensities:
                 tries += starts(layout, count, slowing=False)
@@ -155,7 +152,8 @@ class _Problem:
             unknown = layout.working(layout.trickle * np.eye(layout.intensities)[dead_ends])
             unknown = np.pad(unknown, [(0, 0), (0, layout.size - layout.intensities)])
             optimum = replace(optimum, flat=np.vstack([optimum.flat, unknown]))
-        categorical = [*layout.levels, layout.structure.entry_by]
+        optimum = replace(optimum, flat=np.vstack([optimum.flat, *layout.runaways(optimum.axes)]))
+        categorical = [*layout.levels, layout.structure.entry_by or ""]
         shape = "Coxian" if layout.structure.is_coxian else "Phase-type"
         return Fit.at(
             optimum,

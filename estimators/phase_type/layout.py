@@ -1,6 +1,6 @@
 """A structure laid out as working parameters for the kernel, and the way back from those to a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,18 @@ from estimators.optimiser import Bounds, Objective, Score
 from estimators.phase_type.kernel import Sample, Wiring, score
 from estimators.phase_type.options import Covariates, Structure
 from estimators.phase_type.stays import Stays
+from sim.models.errors import InputError, listing
 from sim.models.phase_type import EVERY, ONWARD, PhaseType
 from sim.models.spec import Array
 from sim.models.terms import INTERCEPT
+from sim.models.uncertainty import DRIFT
 
 # An entry hazard of 25 leaves nobody for the later phases.
 SUREST_ENTRY = 25.0
+# Assumed: a log rate ratio with a larger standard error than this is one that the data do not bound.
+WIDEST_ERROR = 10
+# Beyond this logarithm, the variance of a rate cannot be held in a float.
+FURTHEST_SHIFT = 330
 
 
 class Layout:
@@ -99,6 +105,14 @@ class Layout:
             for i in np.flatnonzero(np.bincount(source, x[: len(source)]) == 0)
         ]
 
+    def runaways(self, axes: Array) -> Iterator[Array]:
+        """A flat direction for each effect that heads for infinity, as in a group in which nobody died."""
+        for _, design, coefficients, _ in self.blocks:
+            for effect, spread in zip(axes[:, coefficients].T, np.ptp(design.matrix, axis=0), strict=True):
+                if (se := np.linalg.norm(effect)) * spread > WIDEST_ERROR:
+                    # So short that only what is closely tied to this effect drifts along it.
+                    yield 1.25 * DRIFT * effect @ axes / se
+
     def model(self, x: Array, dead_ends: list[int]) -> PhaseType:
         """The model at `x`. Its `dead_ends` get a trickle, since every stay must end."""
         base = np.maximum(self.natural(x), 0)
@@ -106,6 +120,11 @@ class Layout:
         effects: dict[int | str, dict[str, float]] = {}
         for owner, design, coefficients, acts_on in self.blocks:
             shift, effects[owner] = design.natural(x[coefficients])
+            if abs(shift) > FURTHEST_SHIFT:
+                raise InputError(
+                    f"The rates are out of range where {listing(design.terms)} would be 0. "
+                    "Centre each, as in I(year - 2020), or leave out one that has too few stays."
+                )
             base[acts_on] *= np.exp(shift)
         rates: dict[str, dict[str, Any]] = {phase: {} for phase in self.structure.routes}
         for j, (phase, target) in enumerate(self.routes):

@@ -8,20 +8,26 @@ import numpy as np
 from estimators.optimiser import Bounds, Point, explore
 from estimators.phase_type.kernel import Sample
 from estimators.phase_type.layout import Layout
-from estimators.phase_type.stays import binned, thinned
+from estimators.phase_type.stays import binned, short_stay, thinned
 from sim.models.spec import Array
 
 # With covariates, rival maxima are first compared on this many stays.
 SCREENING_STAYS = 4000
 
 
-def random_starts(layout: Layout, count: int, rng: np.random.Generator, *, slowing: bool) -> list[Array]:
+def random_starts(
+    layout: Layout, count: int, coarse: Sample, rng: np.random.Generator, *, slowing: bool
+) -> list[Array]:
     """Phases of very different lengths. Any Coxian has a form with `slowing` phases, the easiest to find."""
     wiring, starts = layout.wiring, []
     source, is_onward = wiring.routes[:, 0], np.arange(len(wiring.routes)) < wiring.internal
     typical = np.where(is_onward, 3.0, layout.exit_shares[np.where(is_onward, 0, wiring.routes[:, 1])])
+    # Day cases need one phase that is far faster than the rest.
+    brief = 0.2 / short_stay(coarse)
     for _ in range(count):
         totals = np.exp(rng.uniform(np.log(0.3), np.log(20), wiring.phases)) / layout.mean_stay
+        if brief * layout.mean_stay > 20:
+            totals[totals.argmax()] = brief
         shares = rng.gamma(1.5, size=len(source)) * typical
         rates = (
             (-np.sort(-totals) if slowing else totals)[source] * shares / np.bincount(source, shares)[source]
@@ -68,14 +74,17 @@ def _carry_on(layout: Layout, sample: Sample, points: list[Point], steps: int = 
 
 def refine(layout: Layout, sample: Sample, points: list[Point]) -> Point:
     """From the screened points to one that is close to the maximum on all the data, with its score there."""
-    stays = sample.weight.sum()
+    stays, finer = sample.weight.sum(), binned(sample, 0.01) if len(sample.time) > 1000 else sample
     if layout.size == layout.intensities:
-        finer = binned(sample, 0.01) if len(sample.time) > 1000 else sample
-        best = _carry_on(layout, finer, _distinct(points, 3, 3 + stays / 2000))[0]
-        return best._replace(score=layout.objective(sample)(best.x))
-    # Forms that fit alike without covariates, such as a Coxian's reorderings, differ with them.
-    points = _distinct(points, 6, 10 + stays / 500, apart=1.0)
-    if len(points) > 1:
-        few = thinned(sample, SCREENING_STAYS) if stays > SCREENING_STAYS else sample
-        points = _distinct(_carry_on(layout, few, points, steps=12), 2, 5)
-    return _carry_on(layout, sample, points)[0]
+        rivals = _distinct(points, 3, 3 + stays / 2000)
+    else:
+        # Forms that fit alike without covariates, such as a Coxian's reorderings, differ with them.
+        rivals = _distinct(points, 6, 10 + stays / 500, apart=1.0)
+        if len(rivals) > 1:
+            few = thinned(finer, SCREENING_STAYS) if len(finer.time) > SCREENING_STAYS else finer
+            rivals = _distinct(_carry_on(layout, few, rivals, steps=12), 2, 5)
+    best = _carry_on(layout, finer, rivals)[0]
+    score = layout.objective(sample)(best.x)
+    return (
+        best._replace(score=score) if np.isfinite(score.value) else _carry_on(layout, sample, points[:1])[0]
+    )

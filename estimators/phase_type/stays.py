@@ -15,6 +15,8 @@ from sim.models.terms import labels
 
 Recorded = Literal["exact", "nights", "days_started"]
 MAX_DAYS = 1e7
+# In standard deviations. Bands this wide lose a third of a percent of a covariate's variance.
+BAND = 0.2
 
 CONVENTIONS = {
     "exact": "Stays are taken as exact times.",
@@ -77,12 +79,12 @@ class Stays:
     def sample(self, case: Array, covariates: Array) -> Sample:
         ended, zero = self.outcome != CENSORED, self.los == 0
         if self.recorded == "nights":
-            # An unfinished stay was still in at its last midnight.
-            window = np.where(ended, np.where(zero, RAMP, TRIANGLE), np.where(zero, POINT, UNIFORM))
+            # An unfinished stay did not end on its last date, so it has more nights than are recorded.
+            window = np.where(ended, np.where(zero, RAMP, TRIANGLE), UNIFORM)
         else:
             # As a point, an exact zero would make the likelihood unbounded.
             window = np.where(ended & (zero | (self.recorded == "days_started")), UNIFORM, POINT)
-        time = np.where(zero | (window == POINT), self.los, self.los - 1)
+        time = np.where(zero | ~ended | (window == POINT), self.los, self.los - 1)
         width = self.resolution / 2 if self.recorded == "exact" else 1.0
         return _collect(time, time, self.outcome, np.ones(len(time)), window, case, covariates, width)
 
@@ -126,11 +128,21 @@ def _groups(sample: Sample) -> Array:
     return np.repeat(np.arange(len(sample.window)), np.diff(sample.first))
 
 
+def short_stay(sample: Sample) -> float:
+    """A length that about a tenth of stays are under. Day cases put it far below the mean."""
+    time = np.where(sample.time > 0, sample.time, sample.width / 2)
+    return float(np.quantile(time, 0.1, weights=sample.weight, method="inverted_cdf"))
+
+
 def binned(sample: Sample, step: float) -> Sample:
-    """Without covariates, and with stays within a share `step` of each other merged: quick to search."""
-    shortest = step**2 * np.average(sample.time, weights=sample.weight) + 1e-300
+    """With stays within a share `step` of each other merged, and covariates in bands: quick to search."""
+    shortest = 2 * step * short_stay(sample)
     group, key = _groups(sample), np.floor(np.log(sample.time + shortest) / step)
-    by_row = sample.window[group], sample.case[group], sample.covariates[group, :0]
+    covariates = sample.covariates[group]
+    for column in covariates.T:
+        band = pd.factorize(np.floor(column / BAND))[0]
+        column[:] = (np.bincount(band, sample.weight * column) / np.bincount(band, sample.weight))[band]
+    by_row = sample.window[group], sample.case[group], covariates
     return _collect(key, sample.time, sample.outcome, sample.weight, *by_row, sample.width)
 
 

@@ -110,7 +110,7 @@ def simulate_stays(
     admitted, finished = flow.admitted, np.isfinite(flow.left)
     los = np.where(finished, patients.stay, days - admitted)
     if recorded == "nights":
-        los = np.floor(np.minimum(flow.left, days)) - np.floor(admitted)
+        los = np.where(finished, np.floor(flow.left), np.ceil(days) - 1) - np.floor(admitted)
     elif recorded == "days_started":
         los = np.where(finished, np.ceil(los), np.floor(los))
     destination = np.array([*plan.places, None])[np.where(finished, patients.to, -1)]

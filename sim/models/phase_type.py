@@ -113,7 +113,9 @@ class PhaseType(Model):
     @model_validator(mode="after")
     def _connected(self) -> Self:
         places = [*self.rates, *self.exits]
-        if twice := [name for name in places if [*places, ONWARD, EVERY].count(name) > 1]:
+        for name in {ONWARD, EVERY} & set(places):
+            raise ValueError(f"'{name}' is kept for `effects`, so it cannot be an exit or phase. Rename it.")
+        if twice := [name for name in places if places.count(name) > 1]:
             raise ValueError(f"'{twice[0]}' names two things. Give each phase and exit a name of its own.")
         for phase, target in self.routes():
             if target not in places or target == phase:

@@ -13,6 +13,9 @@ from sim.models.spec import Array, Spec
 Link = Literal["identity", "log", "logit", "atanh"]
 Curve = Callable[[Array], Array]
 
+# What moves by this share of its standard error in one flat step is not identified.
+DRIFT = 0.02
+
 # For each link: the link, its inverse, and how far a value is from leaving its range (1 / the link's slope).
 LINKS: dict[str, tuple[Curve, Curve, Curve]] = {
     "identity": (np.positive, np.positive, np.ones_like),
@@ -81,6 +84,8 @@ class Uncertainty(Spec):
                 (function(dict(zip(self.names, centre + step * direction, strict=True))) - middle) / step
             )
 
+        if len(self.boundary) == len(self.names):
+            return np.full(len(middle), np.nan)
         se = np.sqrt(sum((slope(axis) ** 2 for axis in self.axes()), np.zeros_like(middle)))
         for direction in self.flat:
             se[drifts(slope(np.array(direction)), se, middle)] = np.nan
@@ -89,4 +94,4 @@ class Uncertainty(Spec):
 
 def drifts(slope: Array, se: Array, value: Array) -> Array:
     """Whether a quantity moves along a flat direction by more than rounding would explain."""
-    return np.asarray(np.abs(slope) > 0.02 * se + 1e-7 * np.abs(value))
+    return np.asarray(np.abs(slope) > DRIFT * se + 1e-7 * np.abs(value))

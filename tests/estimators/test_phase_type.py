@@ -58,7 +58,7 @@ def by_quadrature(model, stay, recorded):
     if recorded == "nights" and ended:
         return over(d - 1, d, lambda t: 1 + t - d) + over(d, d + 1, lambda t: 1 + d - t)
     if recorded == "nights":
-        return over(d - 1, d) if d else 1
+        return over(d, d + 1)
     return (
         over(d - 1, d)
         if ended and recorded == "days_started"
@@ -145,6 +145,73 @@ def test_stiff_rates_are_recovered():
     assert np.abs((fit.params - pd.Series(truth.parameters())) / fit.bse).max() < 4
 
 
+@pytest.mark.parametrize(
+    "truth",
+    [
+        PhaseType.coxian([22, 0.46, 0.14], [50, 0, 0.32, 0.09]),
+        PhaseType.parse(
+            {
+                "exits": ["died", "home"],
+                "entry": {"A": 0.5, "B": 0.3, "C": 0.2},
+                "rates": {
+                    "A": {"B": 1.5, "died": 0.2},
+                    "B": {"A": 0.1, "C": 0.1, "home": 0.2},
+                    "C": {"died": 0.01, "home": 0.03},
+                },
+            }
+        ),
+    ],
+    ids=["day cases", "loop with three entries"],
+)
+def test_the_fit_is_at_least_as_likely_as_the_truth(truth):
+    for seed in range(6):
+        stays = simulated(truth, 1826, seed)
+        at_truth = sum(
+            np.log(truth.law().pdf(los, exit)).sum() for exit, los in stays.groupby("destination")["los"]
+        )
+        assert fit_phase_type(stays, structure=truth).llf > at_truth
+
+
+def test_an_unfinished_stay_has_more_nights_than_are_recorded():
+    # An extract of five whole dates, from stays with a mean of 4 days.
+    rng = np.random.default_rng(4)
+    came = rng.uniform(0, 5, 200_000)
+    went = came + rng.exponential(4, len(came))
+    stays = pd.DataFrame(
+        {"los": np.minimum(went // 1, 4) - came // 1, "destination": np.where(went < 5, "home", None)}
+    )
+    assert fit_phase_type(stays, phases=1).model.law().mean() == pytest.approx(4, rel=0.01)
+
+
+@pytest.mark.parametrize("trend", [-0.5, 0.2, 0.5])
+def test_a_calendar_year_needs_no_centring(trend):
+    years = np.repeat([2019, 2021], 200)
+    stays = pd.DataFrame({"los": np.tile([1.5, 4.5], 200) * np.exp(trend * (years - 2020)), "year": years})
+    fit = fit_phase_type(stays, phases=1, covariates="year")
+    assert fit.params.to_dict() == pytest.approx(
+        {"S1->discharged": 1 / 3, "discharged.I(year - 2020)": -trend}, rel=1e-3
+    )
+    assert fit.bse.tolist() == pytest.approx([1 / 60, 1 / 20], rel=1e-3)
+    with pytest.raises(InputError, match="Centre each"):
+        fit_phase_type(stays, phases=1, covariates="I(year)")
+
+
+@pytest.mark.parametrize(("spared", "named"), [("b", ("died.g[b]",)), ("a", ("S1->died", "died.g[b]"))])
+def test_a_group_in_which_nobody_died_has_no_standard_error(spared, named):
+    stays = simulated(PhaseType.coxian([], {"died": [0.05], "home": [0.2]}), 600, g=["a", "b"] * 300)
+    stays.loc[stays["g"] == spared, "destination"] = "home"
+    fit = fit_phase_type(stays, phases=1, covariates="g")
+    assert fit.unidentified == named
+    went_home = stays.loc[stays["destination"] == "home", "g"].value_counts()
+    assert fit.bse["home.g[b]"] == pytest.approx(np.sqrt((1 / went_home).sum()), rel=1e-3)
+    assert fit.intervals(lambda model: model.law().mean())["se"].notna().all()
+
+
+def test_a_fit_that_is_all_on_the_boundary_claims_no_precision():
+    fit = fit_phase_type(pd.DataFrame({"los": [0] * 990 + [1] * 10}), phases=1)
+    assert fit.intervals(lambda model: model.law().mean())["se"].isna().all()
+
+
 def test_raw_ages_and_text_covariates_are_recovered_and_gaps_counted():
     rng, effects = np.random.default_rng(3), {"age": -0.03, "sex[M]": 0.4}
     truth = PhaseType.coxian([4.0], [2.0, 0.7]).replace(effects={"all": effects})
@@ -186,6 +253,7 @@ def test_stays_that_never_end_leave_the_mean_unknown():
         ({"LOS": [1, 2]}, {}, "no column 'los'. Did you mean 'LOS'"),
         ({"los": []}, {}, "no rows"),
         ({"los": [1, 2], "destination": [None, None]}, {}, "no stay has ended"),
+        ({"los": [1, 2], "destination": ["onward", "home"]}, {}, "'onward' is kept for `effects`"),
         ({"los": [1.5, 2]}, {"recorded": "nights"}, "nights are whole"),
         ({"los": [0, 2]}, {"recorded": "days_started"}, "at least 1 day"),
         ({"los": [1, 2], "age": [70, 70]}, {"covariates": "age"}, "'age' is the same in every row"),

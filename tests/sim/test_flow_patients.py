@@ -160,7 +160,7 @@ def test_whole_days_are_recorded_as_hospitals_record_them():
     assert 10 < (~finished).sum() < len(exact) / 2
     np.testing.assert_allclose(out[~finished], 60)
     assert (
-        nights["los"].tolist() == (np.floor(out.where(finished, 60)) - np.floor(exact["admitted"])).tolist()
+        nights["los"].tolist() == (np.floor(out.where(finished, 59)) - np.floor(exact["admitted"])).tolist()
     )
     assert (
         started["los"].tolist() == np.where(finished, np.ceil(exact["los"]), np.floor(exact["los"])).tolist()

@@ -159,7 +159,7 @@ def judge_counts(
             charts,
         ),
         Grid(
-            f"Patients admitted in {counting.days:,.0f} days.",
+            f"Patients admitted in {counting.days:,.0f} days who had left by day {counting.horizon:,.0f}.",
             table.set_axis(headings, axis=1),
             dict.fromkeys(["Expected", "Simulated mean", "Simulated variance"], ",.1f"),
         ),

@@ -31,6 +31,8 @@ USUAL_TARGETS = (7.0, 14.0, 21.0)
 EVERYONE = "all exits"
 # Estimates are averaged over at most this many patients' covariates, and their errors over fewer.
 MIX_FOR_ESTIMATES, MIX_FOR_ERRORS = 5000, 150
+# Assumed: a gap between the fitted and observed curves that matters, over what chance explains.
+MISFIT = 0.02
 
 # A quantity, its exit, and its target in days or its compliance.
 Key = tuple[str, str, float]
@@ -105,6 +107,8 @@ class FitStays(FitScenario):
             _key_figure(f"Exit: {key[1]}", row, ".1%", "") for key, row in rows.items() if key[0] == "share"
         ][:3]
         answer = f"The mean stay is {_span(mean)} days, and {most} leave within {_span(target)} days."
+        if own is not None:
+            answer += f" {_span(own, '.1%')} meet their target."
         warnings = []
         if np.isnan(mean["se"]):
             answer = "These stays do not determine the mean stay: too few of the long ones have ended."
@@ -113,7 +117,14 @@ class FitStays(FitScenario):
         nights = (
             self.fit.recorded or ("nights" if is_whole(stays["los"].to_numpy(float)) else "exact")
         ) == "nights"
-        sections = [self._targets_section(rows, nights), _comparison(stays, law, nights), _size_section(fit)]
+        if (beyond := law.sf(stays["los"].max() + nights)) > min(1 - self.compliance, 0.05):
+            warnings.append(
+                f"The model expects {beyond:.1%} of stays to outlast all of these. Its mean and target rest "
+                "on that unseen tail, and their intervals do not allow for a tail of another shape."
+            )
+        comparison, misfit = _comparison(stays, law, nights)
+        warnings += misfit
+        sections = [self._targets_section(rows, nights), comparison, _size_section(fit)]
         tidy = results.reset_index()
         tidy["at"] = tidy["at"].where(tidy["at"] > 0)
         tables = {"parameters": fit.table().reset_index()}
@@ -149,8 +160,8 @@ def _key_figure(label: str, row: pd.Series, spec: str = ",.1f", unit: str = " da
     )
 
 
-def _comparison(stays: pd.DataFrame, law: StayLaw, nights: bool) -> Section:
-    """The fit over the Aalen-Johansen curves, on a grid of days, so that no single stay shows."""
+def _comparison(stays: pd.DataFrame, law: StayLaw, nights: bool) -> tuple[Section, list[str]]:
+    """The fit over the Aalen-Johansen curves, on a grid so that no single stay shows, and any warning."""
     last = max(float(stays["los"].quantile(0.99)), float(stays["los"].mean()))
     days = np.linspace(0, last, 150)
     days = np.unique(np.ceil(days)) if is_whole(stays["los"].to_numpy(float)) else days
@@ -160,7 +171,9 @@ def _comparison(stays: pd.DataFrame, law: StayLaw, nights: bool) -> Section:
     elapsed = days[:, None] + nights * (nodes + 1) / 2
     seen = observed.index.unique("exit")
     fitted = {exit: law.cdf(elapsed, exit if exit in law.exits else None) @ weights / 2 for exit in seen}
-    gap = max(np.abs(curve - observed.loc[exit, "estimate"]).max() for exit, curve in fitted.items())
+    # An exact zero is read as a very short stay, so the curves are compared after it.
+    gaps = (observed["estimate"] - np.concatenate(list(fitted.values()))).abs()
+    gap = gaps[np.tile(nights | (days > 0), len(seen))].max()
 
     def draw(exit: str, axes: "Axes") -> None:
         share, reach = 100 * observed.loc[exit, "estimate"], 196 * observed.loc[exit, "se"]
@@ -178,7 +191,12 @@ def _comparison(stays: pd.DataFrame, law: StayLaw, nights: bool) -> Section:
     ]
     text = f"The fitted and observed curves are never more than {100 * gap:.1f} percentage points apart."
     caption = "The observed curves, with their 95% band, assume no model and allow for unfinished stays."
-    return Section("How well the model fits", [text, Figure(caption, charts)])
+    misfit = (
+        f"The model misses the observed stays by up to {100 * gap:.0f} percentage points. Do not rely on its "
+        "compliance or targets. More phases may help."
+    )
+    is_poor = gap > MISFIT + 3 * observed["se"].max()
+    return Section("How well the model fits", [text, Figure(caption, charts)]), [misfit] * int(is_poor)
 
 
 def _size_section(fit: Fit[PhaseType]) -> Section:

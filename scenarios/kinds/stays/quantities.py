@@ -13,6 +13,8 @@ from sim.models.uncertainty import Link, interval_table
 
 Cases = tuple[pd.DataFrame, Array]
 Targets = Positive | dict[str, Positive]
+# Assumed: the usual rule for a normal approximation to a count.
+FEWEST_PATIENTS = 10
 
 
 def by_exit(targets: Targets, exits: tuple[str, ...]) -> dict[str, float]:
@@ -55,9 +57,20 @@ class Quantities:
     def target_name(self) -> str:
         return f"target for {percent(self.compliance)}"
 
+    @property
+    def times(self) -> tuple[str, str]:
+        """The quantities that are not shares."""
+        return "mean stay", self.target_name
+
+    def rare(self, law: StayLaw, patients: float) -> list[str]:
+        """The shares that too few patients fall in, or outside, for a Wald interval to be judged."""
+        shares = {name: p for name, p in self.of(law).items() if name not in self.times}
+        return [name for name, p in shares.items() if patients * min(p, 1 - p) < FEWEST_PATIENTS]
+
     def intervals(self, model: PhaseType) -> pd.DataFrame:
         values = self.of(model.law_over(*self.mix))
-        links: list[Link] = ["log" if name in ("mean stay", self.target_name) else "logit" for name in values]
+        links: list[Link] = ["log" if name in self.times else "logit" for name in values]
         near = float(model.law_over(*self.rough_mix).quantile(self.compliance, values[self.target_name]))
         se = model.intervals(lambda moved: self.of(moved.law_over(*self.rough_mix), near))["se"]
-        return interval_table(pd.Series(values), se.to_numpy(), links)
+        # An exit that nobody took is on the boundary, and not known to be impossible.
+        return interval_table(pd.Series(values), se.where(se > 0).to_numpy(), links)

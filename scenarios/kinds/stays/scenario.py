@@ -19,7 +19,7 @@ from scenarios.kinds.stays.quantities import Quantities, Targets, by_exit, perce
 from scenarios.outcome import KeyFigure, Outcome, Section
 from scenarios.recovery import Recovered, RecoveryScenario, converged
 from scenarios.runner import Runner
-from sim.models.errors import suggest
+from sim.models.errors import listing, suggest
 from sim.models.phase_type import PhaseType
 from sim.models.population import Population
 from sim.models.spec import Positive
@@ -27,6 +27,14 @@ from sim.streams import Streams
 
 MAX_PATIENTS = 20_000_000
 BY_CONSEQUENCES = "Different rates can give the same stays, so the fit is judged on what follows from them."
+FIVE_YEARS = 1826.0
+
+
+def _usual_days(given: dict[str, Any]) -> float:
+    """Five years, or for very long stays enough to see their tail."""
+    if "model" not in given:
+        return FIVE_YEARS
+    return max(FIVE_YEARS, float(f"{10 * given['model'].law(given.get('population')).quantile(0.95):.2g}"))
 
 
 class StaysScenario(RecoveryScenario):
@@ -34,8 +42,8 @@ class StaysScenario(RecoveryScenario):
     title: str = "Stays and target compliance"
     model: PhaseType
     population: Population | None = None
-    rate: Positive = 1
-    days: Positive = 1826
+    rate: Positive = Field(default_factory=lambda given: FIVE_YEARS / _usual_days(given))
+    days: Positive = Field(default_factory=_usual_days)
     recorded: Recorded = "exact"
     cluster: float = Field(1, ge=1)
     targets: Targets | None = None
@@ -117,13 +125,17 @@ class StaysScenario(RecoveryScenario):
     def _recovery(self, runner: Runner) -> tuple[Recovered, list[Check], list[Section]]:
         patients = self.rate * self.days
         name = f"Refits of {patients:,.0f} patients"
+        rare = self.quantities.rare(self.true_model.law(), patients)
+        why = [f"Too few patients bear on {listing(rare, 20)} for a check."] if rare else []
         if not self.parameters:
-            recovered = self.recover(runner, name)
-            return recovered, recovered.tests, [Section(name, [BY_CONSEQUENCES, *recovered.section.blocks])]
+            recovered = self.recover(runner, name, rare)
+            blocks = [BY_CONSEQUENCES, *why, *recovered.section.blocks]
+            return recovered, recovered.tests, [Section(name, blocks)]
         stays = self._stays(Streams(self.seed).within("large"), rate=self.large_cohort / self.days)
         large = LargeCohort(self.model, self._fit(stays))
-        recovered, (tests, section) = self.recover(runner, name, large.unchecked(patients)), large.judged()
-        refits = Section(name, [large.sentence(patients), *recovered.section.blocks])
+        recovered = self.recover(runner, name, rare + large.unchecked(patients))
+        tests, section = large.judged()
+        refits = Section(name, [large.sentence(patients), *why, *recovered.section.blocks])
         return recovered, recovered.tests + tests, [refits, section]
 
     def run(self, runner: Runner) -> Outcome:
@@ -135,9 +147,8 @@ class StaysScenario(RecoveryScenario):
         sections = [curves_section(self.true_model, self.curves, self.compliance, streams), counts_section]
 
         recovered, recovery_tests, recovery_sections = self._recovery(runner)
-        met, missed = (
-            counts.loc[counts["result"] == result, "expected"].sum() for result in ("met", "missed")
-        )
+        targets = self.quantities.targets
+        met, missed = patients * law.compliance(targets).loc[list(targets), ["met", "missed"]].sum()
         target, failed = (
             float(law.quantile(self.compliance)),
             pd.concat([counted.failures, recovered.failures]),
