@@ -113,10 +113,10 @@ class Plan:
             ward.wait_in_bed,
         )
 
-    def mean_beds(self, bay: int) -> float:
-        """A bay's open beds, averaged over the period that is reported."""
-        spans = np.diff(np.maximum(np.append(self.bays[bay].times, self.days), 0))
-        return float(spans[spans > 0] @ self.bays[bay].beds[spans > 0] / self.days)
+    def mean_beds(self, bay: int, since: float = 0) -> float:
+        """A bay's open beds, averaged over the period that is reported, or over its days from `since`."""
+        spans = np.diff(np.maximum(np.append(self.bays[bay].times, self.days), since))
+        return float(spans[spans > 0] @ self.bays[bay].beds[spans > 0] / (self.days - since))
 
     def unit_beds(self, unit: int) -> float:
         return sum(self.mean_beds(b) for b, bay in enumerate(self.bays) if bay.unit == unit)

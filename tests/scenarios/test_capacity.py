@@ -339,3 +339,12 @@ def test_a_change_in_stays_leaves_the_reported_arrivals_alone(replications):
         estimates(outcome, what_if=name)[["arrivals", "admissions", "met.t"]] for name in ("base", "varied")
     ]
     assert np.ptp(counts) < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("calendar", "found"), [([], {"base": {"w": "overloaded"}}), ([{"from": 1400, "beds": 4}], {})]
+)
+def test_demand_that_outgrows_the_beds_is_an_overload(calendar, found):
+    # The load is 2.6 on average, and 3.2 in the last year.
+    outcome = run({"calendar": calendar}, {"rate": 1, "growth": 0.11}, days=1825, replications=4)
+    assert outcome.summary["no_steady_state"] == found

@@ -10,6 +10,7 @@ from scipy import special
 from scenarios.kinds.capacity.questions import Target
 from sim.flow.plan import Access, Plan
 from sim.models.spec import Array
+from sim.models.timetable import YEAR
 from sim.models.traffic import erlang_b, erlang_c
 
 
@@ -43,9 +44,16 @@ def _never_full(plan: Plan, access: Access) -> bool:
 
 
 def overloaded(plan: Plan) -> set[int]:
-    """The wards where patients who never leave the queue need more bed-days than there are."""
+    """The wards where patients who never leave the queue need more bed-days than there are.
+
+    That is over the period or, since demand can outgrow the beds, over its last year.
+    """
+    return _overloaded_since(plan, 0) | _overloaded_since(plan, max(plan.days - YEAR, 0))
+
+
+def _overloaded_since(plan: Plan, since: float) -> set[int]:
     traffic, sure = plan.traffic, keeps_everyone(plan)
-    rates = plan.arriving(0, plan.days) / plan.days * traffic.known
+    rates = plan.arriving(since, plan.days) / (plan.days - since) * traffic.known
 
     def exceeded(passable: Array) -> set[int]:
         flows, found = rates[:, None] * traffic.reach(passable) * sure, set()
@@ -54,7 +62,7 @@ def overloaded(plan: Plan) -> set[int]:
             confined = [at for at in bays if bays[at] <= shared]
             turnaround = min(plan.bays[bay].turnaround for bay in shared)
             load = sum(flows[at] * (traffic.mean[at] + turnaround) for at in confined)
-            if load >= sum(map(plan.mean_beds, shared)) * (1 - 1e-9):
+            if load >= sum(plan.mean_beds(bay, since) for bay in shared) * (1 - 1e-9):
                 found |= {w for _, w in confined}
         return found
 
