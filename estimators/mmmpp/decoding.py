@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from estimators.fit import Fit
+from estimators.fit import Fit, model_of
 from estimators.mmmpp.blocks import Block, Marked, Swept, blocks
 from estimators.mmmpp.kernels import Rows, viterbi
 from estimators.mmmpp.matrices import MAX_DAILY_RATE, Matrices, TooFast
@@ -56,10 +56,6 @@ class _Pass:
         before = whole.probabilities[0][rows.first[:-1] - 1]
         before[opens] = self.initial
         return np.asarray(before)
-
-
-def _model(source: Source) -> CohortModel:
-    return source.model if isinstance(source, Fit) else source
 
 
 def records_under(
@@ -143,7 +139,7 @@ def log_likelihood(
     quiet_time: bool = True,
 ) -> float:
     """The log-likelihood of these histories under a model."""
-    model = _model(model)
+    model = model_of(model)
     records = records_under(model, events, people, changes, quiet_time)
     total = sum(one.sweep().values.sum() + one.block.constant for one in _passes(model, records))
     for name, mark in model.marks.items():
@@ -160,7 +156,7 @@ def filter_states(
 
     A row for each of `people`, by id; empty for those who have not entered by then, or have left before.
     """
-    model, table = _model(model), Table("events", events)
+    model, table = model_of(model), Table("events", events)
     persons = Table("people", people)
     if "exit" not in persons:
         people = people.assign(exit=np.maximum(at, persons.numbers("entry") if "entry" in persons else 0))
@@ -193,7 +189,7 @@ def decode_states(
     `state` lies on the likeliest path. `smoothed.<state>` is a chance given the whole history,
     and `filtered.<state>` given the history up to and including this contact.
     """
-    model = _model(model)
+    model = model_of(model)
     records, n = records_under(model, events, people, changes, quiet_time), len(model.states)
     paths, chances = [np.empty(0, int)], [np.empty((0, 2 * n))]
     for one in _passes(model, records):
@@ -233,7 +229,7 @@ def pseudo_residuals(
     A row for each contact, and one (`censored`, unless by death) for the wait that ends each follow-up.
     Where a value stands for a range (a day, a count, a censored wait), the residual is drawn within it.
     """
-    model = _model(model)
+    model = model_of(model)
     return residuals_of(
         model, records_under(model, events, people, changes, quiet_time), np.random.default_rng(rng)
     )

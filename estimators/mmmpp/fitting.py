@@ -11,7 +11,7 @@ from estimators.fit import Fit
 from estimators.mmmpp.blocks import Marked
 from estimators.mmmpp.options import GROUPS, MmmppOptions, columns_in
 from estimators.mmmpp.parameters import Parameters
-from estimators.mmmpp.records import read_mark, read_records
+from estimators.mmmpp.records import Records, read_mark, read_records
 from estimators.mmmpp.search import search
 from estimators.mmmpp.timeline import Timeline
 from estimators.tables import Table, TableError, is_whole
@@ -20,6 +20,7 @@ from sim.models.population import Population
 from sim.models.spec import Array
 
 Formula = str | Sequence[str]
+TICK_SAMPLE = 100_000
 
 
 def fit_mmmpp(
@@ -110,6 +111,15 @@ def fit_with(
     return replace(min(fits, key=lambda fit: (not fit.converged, fit.bic)), tables={"states": compared})
 
 
+def _tick(records: Records) -> float | None:
+    """The shortest wait, if so many have just that length that times must be coarsely rounded."""
+    waits = np.diff(records.time[:TICK_SAMPLE])[np.diff(records.person[:TICK_SAMPLE]) == 0]
+    waits = waits[waits > 0]
+    shortest = waits[waits < 1.001 * waits.min(initial=np.inf)]
+    # Assumed: when under 2% of waits are one step long, the rounding does no harm.
+    return float(shortest.mean()) if len(shortest) > max(10, 0.02 * len(waits)) else None
+
+
 def _fit(parameters: Parameters, timeline: Timeline, pattern: Array) -> Fit[CohortModel]:
     options, records, n = parameters.options, timeline.records, len(parameters.states)
     optimum = search(parameters, timeline, pattern, options.starts)
@@ -123,6 +133,11 @@ def _fit(parameters: Parameters, timeline: Timeline, pattern: Array) -> Fit[Coho
     elif is_whole(records.time):
         notes.append(
             "Whole-number times were taken as exact, which understates high rates if they are dates."
+        )
+    elif tick := _tick(records):
+        notes.append(
+            f"Times come in steps of {tick:.4g}, as dates do, and were taken as exact, which understates "
+            "high rates. Give them in whole days."
         )
     if parameters.collapsed(optimum.x):
         notes.append("A state narrowed onto one value of a mark, or onto waits of zero. Use fewer states.")

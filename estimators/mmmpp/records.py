@@ -155,14 +155,14 @@ def read_records(
     recorded = recorded or ("contact_days" if whole else "exact")
     dated = recorded == "contact_days"
     entry, exit = persons.entry, persons.exit
+    time, marks = np.ceil(time) if dated and not whole else time, dict(marks)
     if exit is not None:
+        entry, exit = (np.ceil(entry), np.ceil(exit)) if dated else (entry, exit)
         events.refuse(
             (time < entry[person]) | (time > exit[person]),
             "id {} has an event outside its follow-up. Remove the row, or correct entry and exit in people.",
             "id",
         )
-        entry, exit = (np.ceil(entry), np.ceil(exit)) if dated else (entry, exit)
-    time, marks = np.ceil(time) if dated and not whole else time, dict(marks)
     if not _in_order(person, time):
         order = np.lexsort((time, person))
         person, time = person[order], time[order]

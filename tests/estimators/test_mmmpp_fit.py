@@ -267,3 +267,17 @@ def test_bad_input_is_named(events, people, options, message):
         lines.loc[5, column] = value
     with pytest.raises(InputError, match=message):
         fit_mmmpp(lines, small()[1].assign(**people), **options)
+
+
+def test_a_claim_on_the_day_of_an_exact_exit_is_within_follow_up():
+    events, people = pd.DataFrame({"id": 1, "time": [3, 7, 11]}), pd.DataFrame({"id": [1], "exit": [10.4]})
+    assert fit_mmmpp(events, people, 1).params["rate.1"] == pytest.approx(-np.log(1 - 3 / 11), rel=1e-3)
+    with pytest.raises(InputError, match="outside its follow-up"):
+        fit_mmmpp(events, people.assign(exit=10), 1)
+
+
+@pytest.mark.parametrize("whole_days", [False, True])
+def test_dates_counted_in_years_are_noticed(whole_days):
+    events = simulate_cohort(two(), people=30, follow_up=300, whole_days=whole_days, rng=1).events
+    notes = fit_mmmpp(events.assign(time=events["time"] / 365.25), states=1).notes
+    assert any("steps of 0.002738" in note for note in notes) == whole_days

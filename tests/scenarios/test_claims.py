@@ -174,3 +174,14 @@ def test_the_tail_of_the_costs_takes_no_state(draw, families, tmp_path):
     fit = scenarios.run({"kind": "fit_claims", "data": {"events": {"file": str(tmp_path / "e.csv")}}}).fit
     assert [mark.family for mark in fit.model.marks.values()] == families
     assert fit.params[["rate.1", "rate.2"]].tolist() == pytest.approx([0.123, 0.029], rel=0.15)
+
+
+@pytest.mark.parametrize(("shape", "means"), [(2, [60, 200]), (1, [50, 1000])])
+def test_gamma_costs_that_differ_by_state_stay_gamma(shape, means, tmp_path):
+    cost = {"family": "gamma", "mean": means, "sd": [mean / shape**0.5 for mean in means]}
+    model = COPD.model.replace(marks={"cost": cost})
+    events = simulate_cohort(model, COPD.cohort, people=100, end=1500, rng=3).events
+    events.to_csv(tmp_path / "e.csv", index=False)
+    fit = scenarios.run({"kind": "fit_claims", "data": {"events": {"file": str(tmp_path / "e.csv")}}}).fit
+    assert fit.model.marks["cost"].family == "zero_adjusted_gamma"
+    assert fit.params[["cost.mean.1", "cost.mean.2"]].tolist() == pytest.approx(means, rel=0.1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from estimators.fit import Fit
+from estimators.fit import Fit, model_of
 from estimators.mmmpp.decoding import records_under
 from estimators.mmmpp.records import Records
 from sim.cohort.process import Cohort, simulate_cohort
@@ -112,7 +112,7 @@ def compare_with_simulation(
 
     Contacts, deaths and totals are per person and `period` of follow-up.
     """
-    model = fit.model if isinstance(fit, Fit) else fit
+    model = model_of(fit)
     return Twin(model, records_under(model, events, people, None, quiet_time)).compare(
         replications, period, rng
     )

@@ -1,6 +1,7 @@
 """Kind `fit_claims`: hidden states from a user's claims."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -21,11 +22,15 @@ from scenarios.kinds.claims.states import (
 )
 from scenarios.outcome import Grid, KeyFigure, Outcome, Section
 from scenarios.report.fits import fit_section
+from sim.models.chains import CONTACT
+from sim.models.cohort import CohortModel
 from sim.streams import Streams
 
 if TYPE_CHECKING:
+    from estimators.fit import Fit
     from scenarios.runner import Runner
 
+GAMMA, LOGNORMAL = "zero_adjusted_gamma", "zero_adjusted_lognormal"
 MOST_KINDS = 20
 FEW_COSTS = 10
 """So few different costs are a price list, which no continuous family describes."""
@@ -43,10 +48,17 @@ def _cost_family(costs: pd.Series, kinds: Any) -> str | None:
     shapes = np.geomspace(1e-3, 1e6, 2000)
     gamma = np.max(shapes * (np.log(shapes) - 1 - skew) - special.gammaln(shapes))
     if gamma > -np.log(2 * np.pi * np.e * variance) / 2:
-        return "zero_adjusted_gamma"
+        return GAMMA
     # Assumed: a total within 5% is good enough.
     error = abs(np.exp(centres + variance / 2).mean() - costs.mean())
-    return "zero_adjusted_lognormal" if error < 0.05 * costs.mean() else None
+    return LOGNORMAL if error < 0.05 * costs.mean() else None
+
+
+def _states_last(model: CohortModel) -> bool:
+    """Whether a stay in each state holds more than one contact. One that describes a tail does not."""
+    cases, weights = model.case_mix()
+    rates = np.tensordot(weights, model.intensities(cases), 1)
+    return bool(np.all(rates[:, CONTACT] > rates[:, :CONTACT].sum(axis=1)))
 
 
 class FitClaims(FitScenario):
@@ -66,32 +78,43 @@ class FitClaims(FitScenario):
     def columns(self) -> list[str]:
         return [*self.fit.columns(), *self.fit.marks]
 
-    def _options(self, tables: Mapping[str, pd.DataFrame]) -> MmmppOptions:
+    def _fitted(self, tables: Mapping[str, pd.DataFrame]) -> "Fit[CohortModel]":
         """Unless told otherwise, a `cost` is a mark, and its reversals, or a dated file's, net out."""
-        options, events = self.fit, tables["events"]
+        from estimators.mmmpp.fitting import fit_with
+
+        options, events, people = self.fit, tables["events"], tables.get("people")
         costs = pd.to_numeric(events.get("cost", pd.Series(0, events.index)), errors="coerce")
         costed = self.cost_mark and not options.marks and costs[costs > 0].nunique() > FEW_COSTS
         if options.negative is None and (costed or date_of(tables, 0)):
             options = options.replace(negative="net")
         if not costed:
-            return options
+            return fit_with(options, events, people, None)
         # The kind keeps a few admissions from taking a state to themselves.
         kinds, paid = events.get("kind", pd.Series("", events.index)), costs > 0
         alone = paid & ~events.duplicated(["id", "time"], keep=False)
-        if kinds.notna().all() and kinds.nunique() <= MOST_KINDS and kinds[alone].nunique() > 1:
-            family = _cost_family(costs[paid], kinds[paid]) or "zero_adjusted_gamma"
-            shared = options.shared | {"cost": "C(kind)"}
-            return options.replace(marks={"kind": "categorical", "cost": family}, shared=shared)
-        found = _cost_family(costs[paid], np.zeros(paid.sum()))
-        return options.replace(marks={"cost": found}) if found else options
+        by_kind = kinds.notna().all() and kinds.nunique() <= MOST_KINDS and kinds[alone].nunique() > 1
+
+        @cache
+        def fit(family: str | None) -> "Fit[CohortModel]":
+            marks, shared = {"cost": family} if family else {}, options.shared
+            if by_kind:
+                marks, shared = {"kind": "categorical", **marks}, shared | {"cost": "C(kind)"}
+            return fit_with(options.replace(marks=marks, shared=shared), events, people, None)
+
+        family = _cost_family(costs[paid], kinds[paid] if by_kind else np.zeros(paid.sum()))
+        if family == GAMMA or (by_kind and not family):
+            return fit(GAMMA)
+        # Gammas that differ by state also make a long tail when pooled. Only the fits can tell.
+        if _states_last(fit(GAMMA).model) and fit(GAMMA).bic < fit(LOGNORMAL).bic:
+            return fit(GAMMA)
+        return fit(family)
 
     def analyse(self, tables: Mapping[str, pd.DataFrame], runner: "Runner") -> Outcome:
         from estimators.mmmpp.decoding import records_under
-        from estimators.mmmpp.fitting import fit_with
         from scenarios.kinds.claims.goodness import goodness_of_fit
 
         events, people = tables["events"], tables.get("people")
-        fit = fit_with(self._options(tables), events, people, None)
+        fit = self._fitted(tables)
         model, observed = fit.model, records_under(fit.model, events, people, None, self.fit.quiet_time)
         clock = Clock(self.time_unit or ("day" if observed.dated or date_of(tables, 0) else "unit of time"))
         states = state_table(model, clock, model.follow_up or 1)

@@ -178,9 +178,7 @@ class ClaimsScenario(RecoveryScenario):
                 ),
             ],
             [*recovered.tests, *published, *calibration],
-            tables=tables
-            | {"estimates": recovered.estimates}
-            | ({"failures": recovered.failures} if len(recovered.failures) else {}),
+            tables=tables | recovered.tables,
             summary={"decoding_accuracy": best},
         )
 
