@@ -10,11 +10,11 @@ import pandas as pd
 from scenarios.outcome import Chart, Grid
 from scenarios.report.style import GREY, INK, colour
 from sim.models.spec import Array
+from sim.models.uncertainty import Z, wilson
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Z = 1.959964
 MARKERS = "osD^vPX*"
 ZIP_LINES = 150
 LABELS = {
@@ -42,11 +42,8 @@ def _scaled(rows: pd.DataFrame, measure: str) -> tuple[pd.DataFrame, str]:
     values = (mine[["estimate", "mcse"]] * scale).replace([np.inf, -np.inf], np.nan)
     below = above = Z * values["mcse"]
     if "coverage" in measure:
-        # Wilson's interval, which stays within 0 to 100% and does not vanish there.
-        share, weight = mine["estimate"], Z**2 / (mine["nsim"] + Z**2)
-        shift = weight * (0.5 - share)
-        reach = np.sqrt(weight * (1 - weight) * share * (1 - share) + weight**2 / 4)
-        below, above = (scale * (reach + sign * shift).clip(lower=0) for sign in (-1, 1))
+        low, high = wilson(share := mine["estimate"], mine["nsim"])
+        below, above = (scale * reach.clip(lower=0) for reach in (share - low, high - share))
     mine = mine.assign(estimate=values["estimate"], below=below, above=above)
     return mine, LABELS[measure] + (" (%)" if measure in SHARES else "")
 

@@ -15,6 +15,8 @@ Curve = Callable[[Array], Array]
 
 # What moves by this share of its standard error in one flat step is not identified.
 DRIFT = 0.02
+Z = float(special.ndtri(0.975))
+"""The standard errors in half a 95% interval."""
 
 # For each link: the link, its inverse, and how far a value is from leaving its range (1 / the link's slope).
 LINKS: dict[str, tuple[Curve, Curve, Curve]] = {
@@ -42,6 +44,14 @@ def interval_table(estimates: pd.Series, se: Array, links: Any, level: float = 0
         reach = np.where(se == 0, 0, special.ndtri((1 + level) / 2) * se / on_links(links, 2, values))
         low, high = on_links(links, 1, on_links(links, 0, values) + np.outer([-1, 1], reach))
     return pd.DataFrame({"estimate": values, "se": se, "low": low, "high": high}, index=estimates.index)
+
+
+def wilson(share: Any, trials: Any) -> tuple[Any, Any]:
+    """Wilson's 95% interval for a proportion, which stays within 0 and 1 and does not vanish there."""
+    weight = Z**2 / (trials + Z**2)
+    middle = share + weight * (0.5 - share)
+    reach = np.sqrt(weight * (1 - weight) * share * (1 - share) + weight**2 / 4)
+    return middle - reach, middle + reach
 
 
 class Uncertainty(Spec):

@@ -19,9 +19,9 @@ from scenarios.kinds.capacity.tally import BLOCK, Block, Count, Run
 from scenarios.runner import Runner
 from sim.models.errors import InputError
 from sim.models.spec import Array
+from sim.models.uncertainty import Z
 
 NUDGED_REPLICATIONS = 20
-Z = 1.959964
 OF_QUEUES = ("mean_wait", "mean_wait_if_waiting", "mean_queue")
 
 
