@@ -19,9 +19,11 @@ from estimators.tables import Table, TableError
 from sim.models.errors import InputError
 from sim.models.expressions import MAX_LENGTH, Expression, parse, quote
 from sim.models.spec import Array
-from sim.models.terms import SPLINES, design, labels, level_term, spline_size
+from sim.models.terms import SPLINES, Term, columns_of, design, labels, level_term, spline_size
 
 MAX_TERMS = 200
+Covariates = str | tuple[Term, ...]
+"""A formula, or the terms that one expands to."""
 
 
 class _Variable(NamedTuple):
@@ -100,10 +102,17 @@ def _products(formula: str) -> tuple[tuple[_Variable, ...], ...]:
     )
 
 
-def formula_columns(*formulas: str) -> list[str]:
+def formula_columns(*formulas: Covariates) -> list[str]:
     """The columns that the formulas read. Anything that is not allowed in a formula is refused here."""
-    variables = [variable for formula in formulas for product in _products(formula) for variable in product]
-    return list(dict.fromkeys(column for variable in variables for column in variable.expression.columns))
+    columns: list[str] = []
+    for formula in formulas:
+        if isinstance(formula, str):
+            columns += [
+                c for product in _products(formula) for each in product for c in each.expression.columns
+            ]
+        else:
+            columns += columns_of(formula)
+    return list(dict.fromkeys(columns))
 
 
 def complete_rows(table: Table, columns: Iterable[str]) -> Array:
@@ -177,7 +186,9 @@ class Design:
     levels: dict[str, tuple[str, ...]]
 
     @classmethod
-    def from_formula(cls, formula: str, table: Table) -> "Design":
+    def from_formula(cls, formula: Covariates, table: Table) -> "Design":
+        if not isinstance(formula, str):
+            return cls.from_terms(formula, table)
         for column in formula_columns(formula):
             table.column(column)
         products = _products(formula)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from estimators.formulas import Design, formula_columns
+from estimators.formulas import Covariates, Design, formula_columns
 from estimators.joint.data import JointData, only_marker
 from estimators.joint.form import Features, Form
 from estimators.joint.histories import Histories
@@ -27,7 +27,7 @@ from sim.models.spec import Array
 from sim.models.terms import INTERCEPT, columns_of
 
 
-def _design(formula: str | list[str], table: Table, like: JointModel | None) -> Design:
+def _design(formula: Covariates, table: Table, like: JointModel | None) -> Design:
     if isinstance(formula, str):
         return Design.from_formula(formula, table)
     assert like
@@ -54,16 +54,14 @@ class Problem:
             keywords["knots"] = keywords["knots"].tolist()
         options = JointOptions.parse(keywords | {"weight": None if function else weight})
         self.notes: list[str] = []
-        mean: str | list[str] = TIME if options.mean is None else options.mean
-        hazard: str | list[str] = options.hazard or ""
+        mean: Covariates = TIME if options.mean is None else options.mean
+        hazard: Covariates = options.hazard or ""
         if like and options.mean is None:
-            mean = [term for term in like.marker.effects if term != INTERCEPT]
+            mean = tuple(term for term in like.marker.effects if term != INTERCEPT)
         if like and options.hazard is None:
-            hazard = list(like.hazard)
-        in_mean, in_hazard = (
-            formula_columns(f) if isinstance(f, str) else columns_of(f) for f in (mean, hazard)
-        )
-        self.covariates = [column for column in dict.fromkeys(in_mean + in_hazard) if column != TIME]
+            hazard = tuple(like.hazard)
+        in_mean = formula_columns(mean)
+        self.covariates = [column for column in formula_columns(mean, hazard) if column != TIME]
         table = Table("measurements", measurements)
         name = options.response or (like.marker.name if like else only_marker(table, self.covariates))
         data = JointData.read(table, People.read(people), name, self.covariates).complete(self.covariates)

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from estimators.fit import Fit
+from estimators.formulas import formula_columns
 from estimators.mmmpp.blocks import Marked
-from estimators.mmmpp.options import GROUPS, MmmppOptions, columns_in
+from estimators.mmmpp.options import GROUPS, MmmppOptions
 from estimators.mmmpp.parameters import Parameters
 from estimators.mmmpp.records import Records, read_mark, read_records
 from estimators.mmmpp.search import search
@@ -99,9 +100,11 @@ def fit_with(
         raise TableError("events", "there are no rows to fit. Give a row for each contact.")
     timeline = Timeline.of(records, columns, options.steps)
     pattern, patterns = timeline.patterns(
-        columns_in(*(each for name in GROUPS for each in options.covariates(name)))
+        formula_columns(*(each for name in GROUPS for each in options.covariates(name)))
     )
-    marks = {name: Marked.of(timeline, name, columns_in(*options.covariates(name))) for name in options.marks}
+    marks = {
+        name: Marked.of(timeline, name, formula_columns(*options.covariates(name))) for name in options.marks
+    }
     fits = [
         _fit(Parameters(options, states, timeline, patterns, marks), timeline, pattern)
         for states in options.candidates()

@@ -4,23 +4,14 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from estimators.formulas import formula_columns
+from estimators.formulas import Covariates, formula_columns
 from sim.models.cohort import Recorded, Ties
 from sim.models.errors import suggest
 from sim.models.marks import ALL, Family
 from sim.models.spec import Positive, Spec
-from sim.models.terms import Term, columns_of
 
 MAX_FITTED_STATES = 10
-Covariates = str | tuple[Term, ...]
-"""A formula, or its terms one by one."""
 GROUPS = ("transitions", "death", "rates")
-
-
-def columns_in(*covariates: Covariates) -> list[str]:
-    """The columns that formulas, or lists of terms, read."""
-    found = [formula_columns(each) if isinstance(each, str) else columns_of(each) for each in covariates]
-    return list(dict.fromkeys(column for columns in found for column in columns))
 
 
 class MarkOptions(Spec):
@@ -90,7 +81,7 @@ class MmmppOptions(Spec):
             if name in ("id", "time", *GROUPS):
                 raise ValueError(f"marks: '{name}' cannot be a mark. Rename the column.")
             above = [key for key, mark in list(self.marks.items())[:position] if mark.family == "categorical"]
-            for parent in set(columns_in(*self.covariates(name))) & set(self.marks) - set(above):
+            for parent in set(formula_columns(*self.covariates(name))) & set(self.marks) - set(above):
                 raise ValueError(f"marks.{name}: to depend on '{parent}', list that first, as categorical.")
         self.columns()
         return self
@@ -109,5 +100,5 @@ class MmmppOptions(Spec):
 
     def columns(self) -> list[str]:
         """The covariates to read from the people table."""
-        used = columns_in(*(each for name in (*GROUPS, *self.marks) for each in self.covariates(name)))
+        used = formula_columns(*(each for name in (*GROUPS, *self.marks) for each in self.covariates(name)))
         return [column for column in dict.fromkeys([*used, *self.steps]) if column not in self.marks]

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from estimators.formulas import Design
+from estimators.formulas import Covariates, Design
 from estimators.mmmpp.blocks import Marked
 from estimators.mmmpp.families import Range
-from estimators.mmmpp.options import GROUPS, Covariates, MmmppOptions
+from estimators.mmmpp.options import GROUPS, MmmppOptions
 from estimators.mmmpp.timeline import CONTACT, DEATH, Timeline
 from estimators.tables import Table, TableError
 from sim.models.chains import has_one_long_run
@@ -59,10 +59,7 @@ class Regression:
 
 def _design(covariates: tuple[Covariates, Covariates], table: Table) -> tuple[Design, int]:
     """The terms with an effect for each state, and then the shared ones; and how many the first are."""
-    own, shared = (
-        Design.from_formula(each, table) if isinstance(each, str) else Design.from_terms(each, table)
-        for each in covariates
-    )
+    own, shared = (Design.from_formula(each, table) for each in covariates)
     both = (
         Design.from_terms(own.terms + shared.terms, table, own.levels | shared.levels)
         if shared.terms

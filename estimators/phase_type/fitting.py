@@ -13,7 +13,7 @@ from estimators.formulas import Design, complete_rows
 from estimators.optimiser import Optimum, Point, maximise
 from estimators.phase_type.kernel import CENSORED, Sample
 from estimators.phase_type.layout import Layout
-from estimators.phase_type.options import Covariates, Options, Structure
+from estimators.phase_type.options import Options, Structure
 from estimators.phase_type.search import grown_starts, random_starts, refine, screen
 from estimators.phase_type.stays import Recorded, Stays, binned
 from estimators.tables import Table, TableError
@@ -96,14 +96,7 @@ class _Problem:
         self.data, self.case = Stays.read(table, options.recorded), np.zeros(len(table), dtype=np.int64)
         if options.structure:
             self.data, self.case = _matched(table, self.data, options.structure)
-        self.design = cache(self._design)
-
-    def _design(self, formula: Covariates) -> Design:
-        return (
-            Design.from_formula(formula, self.table)
-            if isinstance(formula, str)
-            else Design.from_terms(formula, self.table)
-        )
+        self.design = cache(partial(Design.from_formula, table=table))
 
     def screened(self) -> Iterator[tuple[Layout, list[Point]]]:
         """Each structure to try, with the maxima that the starts found for it without covariates."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from estimators.formulas import Design
+from estimators.formulas import Covariates, Design
 from estimators.optimiser import Bounds, Objective, Score
 from estimators.phase_type.kernel import Sample, Wiring, score
-from estimators.phase_type.options import Covariates, Structure
+from estimators.phase_type.options import Structure
 from estimators.phase_type.stays import Stays
 from sim.models.errors import InputError, listing
 from sim.models.phase_type import EVERY, ONWARD, PhaseType

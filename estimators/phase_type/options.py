@@ -4,17 +4,14 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from estimators.formulas import formula_columns
+from estimators.formulas import Covariates, formula_columns
 from estimators.phase_type.stays import Recorded
 from sim.models.errors import suggest
 from sim.models.phase_type import EVERY, ONWARD, PhaseType
 from sim.models.spec import Spec
-from sim.models.terms import INTERCEPT, Term, columns_of
+from sim.models.terms import INTERCEPT
 
 MAX_PHASES = 12
-
-Covariates = str | tuple[Term, ...]
-"""A formula, or the terms that one expands to."""
 
 
 class Structure(Spec):
@@ -100,8 +97,7 @@ class Structure(Spec):
     def columns(self) -> list[str]:
         formulas = [formula for row in self.routes.values() for formula in row.values()]
         formulas += [*self.effects.values(), *map(self.entry_formula, self.entries)]
-        found = [formula_columns(f) if isinstance(f, str) else columns_of(f) for f in formulas]
-        return list(dict.fromkeys(sum(found, [self.entry_by] if self.entry_by else [])))
+        return list(dict.fromkeys([*filter(None, [self.entry_by]), *formula_columns(*formulas)]))
 
 
 def _structure_of(model: PhaseType) -> dict[str, Any]:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from estimators.mmmpp.options import GROUPS, MmmppOptions, columns_in
+from estimators.formulas import formula_columns
+from estimators.mmmpp.options import GROUPS, MmmppOptions
 from sim.models.chains import CONTACT
 from sim.models.cohort import CohortModel
 from sim.models.marks import ALL
@@ -75,7 +76,7 @@ def true_values(model: CohortModel, options: MmmppOptions) -> dict[str, float]:
         elif link == "log":
             value *= options.per / model.per
         if path[0] == "shared" or {"effects", "level_effects"} & set(path[2:-1]):
-            if not set(columns_of([str(path[-1])])) <= set(columns_in(*options.covariates(part))):
+            if not set(columns_of([str(path[-1])])) <= set(formula_columns(*options.covariates(part))):
                 continue
         elif not value and link == "log":
             continue
