@@ -67,6 +67,8 @@ class Stays:
 
     def notes(self) -> list[str]:
         notes = [CONVENTIONS[self.recorded]]
+        if unfinished := np.sum(self.outcome == CENSORED):
+            notes.append(f"{unfinished:,} stays had not ended, and count as lasting longer than recorded.")
         if self.recorded == "exact" and (zeros := np.sum((self.los == 0) & (self.outcome != CENSORED))):
             notes.append(f"{zeros:,} stays of 0 are taken as shorter than {self.resolution / 2:.3g} days.")
         return notes

@@ -75,6 +75,8 @@ class Model(Spec):
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """The model in a TOML file."""
+        if Path(path).is_dir() or Path(path).suffix.lower() in (".csv", ".xlsx", ".parquet"):
+            raise InputError(f"{path} is not a model. Name the model.toml that `truthbed fit` wrote.")
         data = read_toml(Path(path))
         try:
             data = current_format(data)

@@ -1,6 +1,7 @@
 """The base of everything that a user specifies, in Python or in TOML."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -82,17 +83,24 @@ def _explain(error: ValidationError) -> str:
         return f"'{key}' is missing. Add it."
     message = fault["msg"].removeprefix("Value error, ")
     if fault["type"] != "value_error":
-        message = f"{message.replace('Input should', 'this should')}, not {fault['input']!r:.60}."
+        wanted = re.sub("a valid dictionary.*", "a table, such as { key = value }", message)
+        message = f"{wanted.replace('Input should', 'this should')}, not {fault['input']!r:.60}."
     return f"{key}: {message}" if key else message
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The contents of a scenario or model file."""
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.strip().split("\n")[-1]
+        advice = "Text needs straight quotes, paths need /, numbers look like 0.5, and a key is given once."
+        raise InputError(f"{path}: {error} in `{line.strip()[:80]}`. {advice}") from None
+    except (UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{path}: {error}. Correct it, and save it as UTF-8 TOML.") from None
 
 

@@ -71,3 +71,17 @@ def test_a_file_from_a_later_release_is_refused(tmp_path):
     path.write_text(path.read_text().replace("format_version = 1", "format_version = 99"))
     with pytest.raises(InputError, match=r"model\.toml: format_version is 99"):
         PhaseType.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("model.toml", "exits = [home]\n", r"line 1.* in `exits = \[home\]`. Text needs straight quotes"),
+        ("model.toml", "rates.S1 = 3\n", "rates.S1: this should be a table, such as"),
+        ("stays.csv", "los\n3\n", "Name the model.toml that `truthbed fit` wrote"),
+    ],
+)
+def test_common_slips_in_a_file_are_explained(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        PhaseType.load(tmp_path / name)
