@@ -3,7 +3,6 @@
 import atexit
 import shutil
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from benchmarks._timing import cpu_seconds
 from scenarios.files.data import Data
 from scenarios.files.source import DataFile
 
@@ -123,12 +123,6 @@ CASES: dict[str, Callable[[int], Callable[[], object]]] = {
 }
 
 
-def _cpu(call: Callable[[], object]) -> float:
-    start = time.process_time()
-    call()
-    return time.process_time() - start
-
-
 def peers() -> Iterator[tuple[str, str, float, float]]:
     """Plain `read_csv` leaves dates as text and drops leading zeros, so it is also timed told the types."""
     for layout, (*_, separator) in LAYOUTS.items():
@@ -144,7 +138,7 @@ def peers() -> Iterator[tuple[str, str, float, float]]:
         typed = partial(
             plain, dtype=dict.fromkeys(labels, "category"), parse_dates=dates, dayfirst=separator == ";"
         )
-        ours = _cpu(_reading(layout, path))
-        yield f"5 million rows of {layout}", "pandas.read_csv, plain", ours, _cpu(plain)
-        yield f"5 million rows of {layout}", "pandas.read_csv, to the same types", ours, _cpu(typed)
+        ours = cpu_seconds(_reading(layout, path))
+        yield f"5 million rows of {layout}", "pandas.read_csv, plain", ours, cpu_seconds(plain)
+        yield f"5 million rows of {layout}", "pandas.read_csv, to the same types", ours, cpu_seconds(typed)
         path.unlink()

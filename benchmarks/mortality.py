@@ -14,13 +14,14 @@ import numpy as np
 import pandas as pd
 
 import scenarios
+from benchmarks._timing import cpu_seconds
 from estimators import claims_features, compare_mortality, fit_mortality
 from estimators.mortality.cohort import Cohort
 from estimators.mortality.fit import compare
 from estimators.mortality.history import History
 from estimators.mortality.options import YEAR, Period, Training
 from estimators.tables import People
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 PAPER_PEOPLE = 373_077
 PERIODS = [(back, ahead) for back in range(1, 6) for ahead in range(6 - back)]
@@ -45,12 +46,6 @@ CASES: dict[str, Callable[[int], Callable[[], object]]] = {
 }
 
 
-def _cpu(call: Callable[[], object]) -> float:
-    start = time.process_time()
-    call()
-    return time.process_time() - start
-
-
 def _with_pandas(events: pd.DataFrame, years: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Kinds are pivoted. Codes stay long, which favours pandas: their pivot would not fit in memory."""
     inside = events[events["time"] < years * YEAR]
@@ -63,7 +58,7 @@ def _with_pandas(events: pd.DataFrame, years: int) -> tuple[pd.DataFrame, pd.Dat
 def peers() -> Iterator[tuple[str, str, float, float]]:
     events, people = _tables(40_000)
     claims_features(events[:100], people, YEAR)
-    theirs = {years: _cpu(partial(_with_pandas, events, years)) for years in range(1, 6)}
+    theirs = {years: cpu_seconds(partial(_with_pandas, events, years)) for years in range(1, 6)}
 
     def ours(follow_ups: list[int]) -> None:
         history = History.read(events, People.read(people))
@@ -71,12 +66,17 @@ def peers() -> Iterator[tuple[str, str, float, float]]:
             history.windows(np.arange(len(people)), np.full(len(people), years * YEAR), years)
 
     peer, every = "pandas group-by and pivot", [back for back, _ in PERIODS]
-    yield "features of 15 data sets", peer, _cpu(partial(ours, every)), sum(theirs[back] for back in every)
+    yield (
+        "features of 15 data sets",
+        peer,
+        cpu_seconds(partial(ours, every)),
+        sum(theirs[back] for back in every),
+    )
     for years in (1, 5):
         yield (
             f"features of one data set, follow-up {years}",
             peer,
-            _cpu(partial(ours, [years])),
+            cpu_seconds(partial(ours, [years])),
             theirs[years],
         )
 

@@ -1,7 +1,7 @@
 """Studies, the runner and the strategies.
 
-Two long measurements run alone, on a quiet machine: `python benchmarks/studies.py workers` (two workers
-against one on copd-recovery) and `python benchmarks/studies.py scale` (100,000 small replications).
+Two long measurements run alone, on a quiet machine: `python -m benchmarks.studies workers` (two workers
+against one on copd-recovery) and `python -m benchmarks.studies scale` (100,000 small replications).
 """
 
 import resource
@@ -19,6 +19,7 @@ import pandas as pd
 from hypothesis import HealthCheck, given, settings
 
 import scenarios
+from benchmarks._timing import cpu_seconds
 from scenarios.runner import Runner
 from sim import strategies
 
@@ -82,12 +83,6 @@ CASES: dict[str, Callable[[int], Callable[[], object]]] = {
 }
 
 
-def _cpu(call: Callable[[], object]) -> float:
-    started = time.process_time()
-    call()
-    return time.process_time() - started
-
-
 def peers() -> Iterator[tuple[str, str, float, float]]:
     """The same work in rsimsum and SimDesign, where R has them."""
     if not shutil.which("Rscript"):
@@ -108,7 +103,7 @@ def peers() -> Iterator[tuple[str, str, float, float]]:
         done = subprocess.run(command, input=table.to_csv(index=False), capture_output=True, text=True)
         if done.returncode == 0:
             call()
-            yield what, peer, _cpu(call), float(done.stdout.split()[-1])
+            yield what, peer, cpu_seconds(call), float(done.stdout.split()[-1])
 
 
 def workers() -> None:
@@ -126,7 +121,10 @@ def workers() -> None:
 
 
 def scale(replications: int = 100_000) -> None:
-    bare, whole = _cpu(partial(_nothing, replications)), _cpu(partial(_saved, _study(replications)))
+    bare, whole = (
+        cpu_seconds(partial(_nothing, replications)),
+        cpu_seconds(partial(_saved, _study(replications))),
+    )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     print(f"the runner alone: {1000 * bare / replications:.3f} CPU ms a replication")
     print(f"a whole study, saved and reported: {1000 * whole / replications:.3f} ms; peak {peak:.0f} MB")

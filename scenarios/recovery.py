@@ -14,7 +14,7 @@ from scenarios.outcome import Figure, Grid, Section
 from scenarios.report.performance import failure_grid, lollipop_chart, performance_grid
 from scenarios.runner import Runner
 from scenarios.scenario import Scenario
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 # Assumed: what a right maximum-likelihood fit may show in a finite sample.
 BIAS_IN_SE = 0.2

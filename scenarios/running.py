@@ -21,7 +21,7 @@ from scenarios.outcome import Outcome
 from scenarios.runner import Runner
 from scenarios.scenario import MAX_REPLICATIONS
 from sim.models.errors import InputError, listing, suggest
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 
 def _changes(set: Mapping[str, Any] | None, **options: int | None) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pydantic import Field
 from scenarios.outcome import Outcome
 from sim.models.errors import InputError
 from sim.models.spec import Spec
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 if TYPE_CHECKING:
     from scenarios.runner import Runner

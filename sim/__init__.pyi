@@ -9,4 +9,4 @@ from .flow import simulate_network as simulate_network
 from .flow import simulate_stays as simulate_stays
 from .joint.cohort import JointCohort as JointCohort
 from .joint.cohort import simulate_joint as simulate_joint
-from .streams import Streams as Streams
+from .models.streams import Streams as Streams

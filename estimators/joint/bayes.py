@@ -15,8 +15,8 @@ from estimators.optimiser import Bounds, Score, maximise
 from sim.models.errors import InputError
 from sim.models.joint import JointModel
 from sim.models.spec import Array
+from sim.models.streams import RngLike, as_streams
 from sim.models.uncertainty import Uncertainty
-from sim.streams import RngLike, as_streams
 
 CHAINS = 4
 ROUND = 250

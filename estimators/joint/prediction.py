@@ -18,7 +18,7 @@ from estimators.tables import People, Table
 from sim.models.errors import InputError
 from sim.models.joint import TIME, JointModel
 from sim.models.spec import Array
-from sim.streams import RngLike, as_streams
+from sim.models.streams import RngLike, as_streams
 
 LADDER = tuple(Fineness(order, size, size) for order, size in [(6, 5), (9, 9), (13, 17), (18, 31), (24, 61)])
 TOLERANCE = 2e-4

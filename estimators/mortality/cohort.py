@@ -12,7 +12,7 @@ from estimators.mortality.options import QUIET_DAYS, YEAR, Period, Training
 from estimators.tables import People, TableError
 from sim.models.errors import InputError
 from sim.models.spec import Array
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 MIN_DEATHS = 40
 PARTS = ("training", "validation", "test")

@@ -20,7 +20,7 @@ from estimators.mortality.pipeline import Trial, run_trial
 from estimators.mortality.predictor import MortalityFit
 from estimators.tables import People
 from sim.models.errors import InputError
-from sim.streams import RngLike, Streams, as_streams
+from sim.models.streams import RngLike, Streams, as_streams
 
 # Each data set in hand holds its own features, so memory grows with the threads.
 MAX_THREADS = 8

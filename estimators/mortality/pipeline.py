@@ -16,9 +16,9 @@ from estimators.mortality.predictor import Inputs, MortalityFit, Predictor
 from estimators.optimiser import Bounds
 from sim.models.errors import InputError, suggest
 from sim.models.spec import Array
+from sim.models.streams import Streams
 from sim.models.terms import columns_of
 from sim.models.uncertainty import interval_table
-from sim.streams import Streams
 
 # Survivors beyond this many for each death add next to nothing to a comparison of the two.
 SURVIVORS_PER_DEATH = 4

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sim.models.spec import Array
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 Task = Callable[[Streams], pd.DataFrame | Mapping[str, Any]]
 """One replication: a function from its streams to rows (a DataFrame, or a mapping of columns)."""

@@ -16,7 +16,7 @@ from sim.models.cohort import CohortModel
 from sim.models.errors import InputError
 from sim.models.marks import AMOUNTS, COUNTS, Mark, parent_of
 from sim.models.spec import Array
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 INDEX_EVENT, LAST_CLAIM = -1.0, -2.0
 """In place of a spell's rate: it is one certain contact."""

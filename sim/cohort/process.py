@@ -16,8 +16,8 @@ from sim.models.cohort import YEAR, CohortModel
 from sim.models.errors import InputError, suggest
 from sim.models.marks import by_state
 from sim.models.spec import Array
+from sim.models.streams import RngLike, as_streams
 from sim.models.terms import columns_of, design
-from sim.streams import RngLike, as_streams
 
 BLOCK = 2**14
 STANDARD = ("id", "entry", "exit", "died")

@@ -15,9 +15,9 @@ from sim.models.durations import Duration
 from sim.models.errors import InputError, suggest
 from sim.models.phase_type import PhaseType
 from sim.models.spec import Array
+from sim.models.streams import Streams
 from sim.models.terms import columns_of
 from sim.phases import walk_phases
-from sim.streams import Streams
 
 # Up to this visit, a patient's random numbers are the same whatever routes the others take.
 ALIGNED_VISITS = 6

@@ -14,7 +14,7 @@ from sim.models.errors import InputError, suggest
 from sim.models.network import UNLIMITED, Network, Pathway
 from sim.models.phase_type import PhaseType
 from sim.models.population import Population
-from sim.streams import RngLike, as_streams
+from sim.models.streams import RngLike, as_streams
 
 STATUSES = ("left", "turned_away", "gave_up", "waiting", "in_bed", "blocked")
 RECORDINGS = ("exact", "nights", "days_started")

@@ -12,8 +12,8 @@ from sim.models.errors import InputError
 from sim.models.joint import TIME, JointModel, Schedule
 from sim.models.population import Population
 from sim.models.spec import Array
+from sim.models.streams import RngLike, as_streams
 from sim.models.terms import linear
-from sim.streams import RngLike, as_streams
 
 MAX_PEOPLE = 10_000_000
 MAX_ROUNDS = 20_000

@@ -14,7 +14,7 @@ from estimators.mortality.cohort import Cohort
 from estimators.mortality.fit import compare_mortality, fit_mortality
 from estimators.mortality.options import Period, Training
 from sim.models.errors import InputError
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 
 @cache

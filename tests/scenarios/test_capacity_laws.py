@@ -18,7 +18,7 @@ from scenarios.kinds.capacity.tally import BLOCK, Block, Count, Run
 from sim import simulate_network, simulate_stays, strategies
 from sim.flow.plan import Plan
 from sim.models import Network, PhaseType
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 LOGNORMAL, EXPONENTIAL = {"lognormal": {"mean": 2, "sd": 3}}, {"exponential": {"mean": 2}}
 

@@ -17,7 +17,7 @@ from scenarios.execution.fingerprint import fingerprint
 from scenarios.execution.folder import Folder
 from scenarios.runner import Runner
 from sim.models.errors import InputError
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 
 def draw(streams):

@@ -10,7 +10,7 @@ from scenarios import Study
 from scenarios.kinds.study.trial import estimates_of
 from scenarios.running import default_folder
 from sim.models.errors import InputError
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 
 def sample(rng, n=20, mean=1.0):

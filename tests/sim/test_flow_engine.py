@@ -12,7 +12,7 @@ from sim import simulate_network, strategies
 from sim.flow.patients import draw_patients
 from sim.flow.plan import Plan
 from sim.models import Network
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 NEVER = pytest.approx(np.nan, nan_ok=True)
 

@@ -10,7 +10,7 @@ from sim.flow.engine import run_flow
 from sim.flow.patients import draw_patients
 from sim.flow.plan import Plan
 from sim.models import InputError, Network, PhaseType
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 # Each test of a law would fail a right sampler for 1 seed in 10,000.
 RARE = 1e-4

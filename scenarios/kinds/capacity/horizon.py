@@ -14,7 +14,7 @@ from scenarios.kinds.capacity.tally import Run
 from scenarios.kinds.capacity.theory import keeps_everyone, overloaded
 from sim.flow.plan import Plan
 from sim.models.errors import InputError
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 DEFAULT_DAYS = 1825
 PILOT_PATIENTS, PILOT_RUNS = 10_000, 8

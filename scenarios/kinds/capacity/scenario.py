@@ -26,8 +26,8 @@ from scenarios.scenario import Scenario
 from sim.models.errors import InputError
 from sim.models.network import MAX_CLASSES, Pathway, require
 from sim.models.spec import NonNegative, Positive
+from sim.models.streams import Streams
 from sim.models.timetable import MAX_BEDS
-from sim.streams import Streams
 
 if TYPE_CHECKING:
     from scenarios.runner import Runner

@@ -17,8 +17,8 @@ from sim.models.cohort import CohortModel
 from sim.models.errors import InputError, suggest
 from sim.models.network import Arrivals, Pathway
 from sim.models.spec import NonNegative, Spec
+from sim.models.streams import Streams
 from sim.models.timetable import YEAR
-from sim.streams import Streams
 
 COHORT_TOTALS = ("deaths", "person_years", "programme_cost", "claims_cost")
 _REACHED = "reached by a programme"

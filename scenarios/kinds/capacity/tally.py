@@ -14,7 +14,7 @@ from sim.flow.engine import GAVE_UP, TURNED_AWAY, Flow, run_flow
 from sim.flow.patients import Adjust, draw_patients
 from sim.flow.plan import Plan
 from sim.models.spec import Array
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 MAX_SNAPSHOTS = 200
 ROW, BLOCK = 2**28, 2**56

@@ -12,7 +12,7 @@ from sim.cohort.process import Cohort, simulate_cohort
 from sim.models.cohort import CohortModel
 from sim.models.marks import AMOUNTS
 from sim.models.spec import Array
-from sim.streams import RngLike, as_streams
+from sim.models.streams import RngLike, as_streams
 
 MOST_LEVELS = 10
 

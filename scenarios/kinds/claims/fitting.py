@@ -24,7 +24,7 @@ from scenarios.outcome import Grid, KeyFigure, Outcome, Section
 from scenarios.report.fits import fit_section
 from sim.models.chains import CONTACT
 from sim.models.cohort import CohortModel
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 if TYPE_CHECKING:
     from estimators.fit import Fit

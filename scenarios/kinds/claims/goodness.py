@@ -12,7 +12,7 @@ from scenarios.kinds.claims.comparison import Twin
 from scenarios.kinds.claims.states import Clock, plain
 from scenarios.outcome import Figure, Grid, Section
 from sim.models.cohort import CohortModel
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 MOST_CONTACTS = 200_000
 REPLICATIONS = 20

@@ -25,7 +25,7 @@ from sim.cohort.process import Cohort, simulate_cohort, state_at
 from sim.models.cohort import CohortModel
 from sim.models.errors import InputError, suggest
 from sim.models.spec import Positive, Probability, Spec
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 if TYPE_CHECKING:
     from scenarios.runner import Runner

@@ -13,7 +13,7 @@ from scenarios.outcome import Chart, Figure, Grid, Section
 from scenarios.report.style import GREY, colour
 from sim.models.joint import JointModel
 from sim.models.spec import NonNegative, Positive, Spec
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

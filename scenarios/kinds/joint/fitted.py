@@ -25,7 +25,7 @@ from sim.joint.cohort import simulate_joint
 from sim.models.errors import InputError
 from sim.models.joint import JointModel
 from sim.models.spec import NonNegative, Positive
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 COMPARE_UP_TO = 20_000
 """With more people, the other associations are fitted only if asked for."""

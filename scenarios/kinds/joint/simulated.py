@@ -23,7 +23,7 @@ from sim.joint.cohort import MAX_PEOPLE, check_size, simulate_joint
 from sim.models.joint import JointModel, Schedule
 from sim.models.population import Population
 from sim.models.spec import NonNegative, Positive, Spec
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 ENOUGH_DEATHS = 400
 RUNS_TO_SHOW = 30

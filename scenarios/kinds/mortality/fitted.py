@@ -14,7 +14,7 @@ from scenarios.kinds.mortality.settings import Learning
 from scenarios.outcome import Outcome, Section
 from scenarios.runner import Runner
 from sim.models.errors import InputError
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 
 class Prediction(Learning):

@@ -12,7 +12,7 @@ from scenarios.runner import Runner
 from scenarios.scenario import Scenario
 from sim.cohort.design import MAX_PEOPLE, CohortDesign
 from sim.models.cohort import CohortModel
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 if TYPE_CHECKING:
     from sim.cohort.process import Cohort

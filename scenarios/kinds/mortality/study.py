@@ -11,7 +11,7 @@ from scenarios.kinds.mortality import charts, sections, truth, verdicts
 from scenarios.kinds.mortality.charts import NAMES
 from scenarios.kinds.mortality.settings import USUAL_STATES
 from scenarios.outcome import Grid, KeyFigure, Outcome, Section
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 if TYPE_CHECKING:
     from scenarios.kinds.mortality.simulated import MortalityScenario

@@ -20,7 +20,7 @@ from sim.cohort.process import simulate_cohort
 from sim.models.cohort import YEAR, CohortModel
 from sim.models.errors import suggest
 from sim.models.spec import Positive, Spec
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 Tables = Mapping[str, pd.DataFrame]
 METRICS = {"AUC": "auc", "Brier score": "squared_error", "Observed over predicted": "calibration_ratio"}

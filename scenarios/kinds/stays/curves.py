@@ -12,8 +12,8 @@ from scenarios.outcome import Chart, Figure, Section
 from scenarios.report.style import GREY, colour
 from sim.models.phase_type import PhaseType
 from sim.models.spec import Array, Spec
+from sim.models.streams import Streams
 from sim.phases import walk_phases
-from sim.streams import Streams
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

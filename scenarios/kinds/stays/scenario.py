@@ -23,7 +23,7 @@ from sim.models.errors import listing, suggest
 from sim.models.phase_type import PhaseType
 from sim.models.population import Population
 from sim.models.spec import Positive
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 MAX_PATIENTS = 20_000_000
 BY_CONSEQUENCES = "Different rates can give the same stays, so the fit is judged on what follows from them."

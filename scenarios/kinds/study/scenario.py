@@ -19,7 +19,7 @@ from scenarios.recovery import recovery_checks
 from scenarios.runner import Runner
 from scenarios.scenario import MAX_REPLICATIONS, Scenario
 from sim.models.errors import InputError, suggest
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 COLUMNS = ("replication", "method", "estimand", *FIELDS, "seconds", "cause")
 

@@ -15,7 +15,7 @@ from estimators.fit import Fit
 from scenarios.execution.batch import MACHINE_FAULTS, cause
 from scenarios.recovery import RecoveryScenario, converged
 from sim.models.errors import InputError, listing, suggest
-from sim.streams import Streams
+from sim.models.streams import Streams
 
 FIELDS = ("estimate", "se", "low", "high")
 _BY_LENGTH = {1: FIELDS[:1], 2: FIELDS[:2], 3: ("estimate", "low", "high"), 4: FIELDS}

@@ -1,0 +1,7 @@
+import time
+
+
+def cpu_seconds(call):
+    start = time.process_time()
+    call()
+    return time.process_time() - start
