@@ -9,9 +9,8 @@ from scipy import special
 from estimators.optimiser import UNBOUNDED, Bounds, Score, climb
 from estimators.scoring import auc, weighted_mean
 from sim.models.spec import Array
-from sim.models.uncertainty import interval_table
+from sim.models.uncertainty import interval_table, wilson
 
-Z = special.ndtri(0.975)
 COLUMNS = ["estimate", "se", "low", "high"]
 
 
@@ -41,14 +40,11 @@ def logistic(
 
 
 def _share(hits: Array, weights: Array) -> Array:
-    """A proportion with Wilson's interval, which has width even at 0 and 1."""
+    """A proportion, its standard error and its interval."""
     if not weights.any():
         return np.full(4, np.nan)
     p, n = min(weights @ hits / weights.sum(), 1), weights.sum() ** 2 / (weights @ weights)
-    middle, reach = p + Z**2 / (2 * n), Z * np.sqrt(p * (1 - p) / n + Z**2 / (4 * n**2))
-    return np.array(
-        [p, np.sqrt(p * (1 - p) / n), *(np.array([middle - reach, middle + reach]) / (1 + Z**2 / n))]
-    )
+    return np.array([p, np.sqrt(p * (1 - p) / n), *wilson(p, n)])
 
 
 @dataclass(frozen=True, eq=False)

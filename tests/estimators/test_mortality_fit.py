@@ -216,6 +216,13 @@ def test_unfit_columns_are_passed_over_and_named():
         ({}, {"died": lambda p: p["id"] < 14}, "14 deaths are too few"),
         ({}, {"status": lambda p: np.where(p["died"], "dead", "alive")}, "'status' gives away"),
         ({}, {"years": lambda p: p["exit"] / 365}, "'years' gives away"),
+        ({}, {"died_on": lambda p: p["exit"] * p["died"]}, "'died_on' gives away"),
+        ({}, {"aged": lambda p: (75 + p["id"] / 300) * p["died"]}, "'aged' gives away"),
+        (
+            {},
+            {"age": lambda p: 75 + p["id"] % 20, "last_age": lambda p: p["age"] + p["exit"] / 365},
+            "'last_age' gives away",
+        ),
         ({"covariates": "sex + exit"}, {}, "'exit' is the outcome"),
         ({}, {"x": lambda p: p["id"].where(p["id"] != 3, np.inf)}, "row 3: 'x' is not a number"),
         ({}, {"x": lambda p: p["id"] * 1e60}, "'x' has no value below"),
@@ -230,3 +237,16 @@ def test_unfit_columns_are_passed_over_and_named():
 def test_bad_input_gets_a_message(options, columns, message):
     with pytest.raises(InputError, match=message):
         fit(people=cohort()[1].assign(**columns), **options)
+
+
+def test_a_level_held_only_by_somebody_who_is_left_out_does_no_harm():
+    people = cohort()[1]
+    odd = people["id"] == 5
+    people = people.assign(sex=people["sex"].mask(odd, "X"), weight=(people["id"] % 7).mask(odd))
+    assert fit(people=people).left_out["people with a missing covariate"] == 1
+
+
+def test_a_date_of_enrolment_is_not_taken_for_hindsight():
+    events, people, _ = cohort()
+    entry = -5 * people["id"]
+    assert fit(events, people.assign(entry=entry, joined=entry // 365), index_time=730).metrics["auc"] > 0.6

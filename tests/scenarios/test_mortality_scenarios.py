@@ -219,3 +219,10 @@ def test_over_many_null_cohorts_the_auc_is_a_half_and_the_checks_hold_their_leve
     assert auc[1].min() > 0.85
     # A 1% rate gives more than 7 of 200 once in a thousand times.
     assert sum(not outcome.passed for outcome in outcomes) <= 7
+
+
+def test_a_hidden_state_model_that_fails_leaves_the_other_predictors():
+    population = {"covariates": {"male": {"bernoulli": 0.5}}}
+    outcome = run(NULL, {"cohort.population": population, "hidden_states": {"people": 1}})
+    assert "hidden-state model failed" in outcome.warnings[0]
+    assert set(outcome.results["learner"]) == {"logistic", "true_model"}

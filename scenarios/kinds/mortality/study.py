@@ -11,6 +11,7 @@ from scenarios.kinds.mortality import charts, sections, truth, verdicts
 from scenarios.kinds.mortality.charts import NAMES
 from scenarios.kinds.mortality.settings import USUAL_STATES
 from scenarios.outcome import Grid, KeyFigure, Outcome, Section
+from sim.models.errors import InputError
 from sim.models.streams import Streams
 
 if TYPE_CHECKING:
@@ -69,19 +70,27 @@ def run_study(scenario: "MortalityScenario", streams: Streams, workers: int | No
     rivals, about, warnings = {}, [], [TUNED] if scenario.pattern else []
     if hidden := scenario.hidden_states:
         states = hidden.states or min(len(model.states), USUAL_STATES)
-        fitted = truth.fit_hidden_states(
-            comparison, simulated, model, states, hidden.people, streams("hidden")
-        )
-        forecaster = truth.Forecaster(fitted.model, simulated, cohort.part > 0, years)
-        rivals["hidden_states"] = truth.predictions(comparison, forecaster, calibrated=True)
-        if not fitted.converged:
-            warnings.append("The hidden-state model did not converge. It is scored as it stands.")
-        about.append(
-            f"The hidden-state model has {states} states. It was fitted to the kinds of claim and the "
-            f"deaths of {min(hidden.people, (cohort.part == 0).sum()):,} training people over all their "
-            "years, and sees no costs or codes. "
-            "It has the advantage that the cohort comes from a model of its own family."
-        )
+        try:
+            fitted = truth.fit_hidden_states(
+                comparison, simulated, model, states, hidden.people, streams("hidden")
+            )
+            forecaster = truth.Forecaster(fitted.model, simulated, cohort.part > 0, years)
+            rivals["hidden_states"] = truth.predictions(comparison, forecaster, calibrated=True)
+        except InputError as error:
+            # The user gave neither its tables nor its rates, and the other predictors' results stand.
+            warnings.append(
+                "The hidden-state model failed, and is not scored. Raise hidden_states.people, or lower "
+                f"hidden_states.states. The cause: {error}"
+            )
+        else:
+            if not fitted.converged:
+                warnings.append("The hidden-state model did not converge. It is scored as it stands.")
+            about.append(
+                f"The hidden-state model has {states} states. It was fitted to the kinds of claim and the "
+                f"deaths of {min(hidden.people, (cohort.part == 0).sum()):,} training people over all "
+                "their years, and sees no costs or codes. "
+                "It has the advantage that the cohort comes from a model of its own family."
+            )
     tested = (model, simulated, cohort.part == 2, years)
     exact = truth.filter_is_exact(design)
     ceiling = "true_model" if exact else "true_state"

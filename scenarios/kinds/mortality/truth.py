@@ -78,7 +78,8 @@ class Seer(Forecaster):
 
     def _deaths(self, present: Array, at: float, horizons: list[int]) -> Array:
         # A whole day is named after its end.
-        people, at = self.people[present], at - self.design.whole_days
+        dated = self.design.whole_days or self.model.recorded == "contact_days"
+        people, at = self.people[present], at - dated
         state = pd.Index(self.model.states).get_indexer(state_at(self.cohort.path, people["id"], at))
         frailty = self.cohort.frailty[self.cohort.frailty["id"].isin(people["id"])]
         multipliers = self.design.frailty.multipliers(self.model, frailty) if len(frailty) else None
