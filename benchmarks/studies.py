@@ -106,12 +106,20 @@ def peers() -> Iterator[tuple[str, str, float, float]]:
             yield what, peer, cpu_seconds(call), float(done.stdout.split()[-1])
 
 
-def workers() -> None:
+def workers(replications: int = 300) -> None:
     """Wall time of the whole command, report included. A short run first fills the cache of kernels."""
     seconds = {}
-    for count, options in ((0, ["--replications", "2"]), (1, []), (2, [])):
+    for count, runs in ((0, 2), (1, replications), (2, replications)):
         with tempfile.TemporaryDirectory() as out:
-            command = [sys.executable, "-m", "run_scenario", "copd-recovery", "--out", out, *options]
+            command = [
+                sys.executable,
+                "-m",
+                "run_scenario",
+                "copd-recovery",
+                "--out",
+                out,
+                f"--replications={runs}",
+            ]
             started = time.perf_counter()
             subprocess.run([*command, "--workers", str(count or 1)], check=bool(count), capture_output=True)
             seconds[count] = time.perf_counter() - started

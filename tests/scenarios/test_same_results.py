@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import psutil
 import pytest
@@ -63,7 +64,11 @@ def start():
         process.wait()
 
     def launch(folder, *words, **options):
-        process = subprocess.Popen([sys.executable, *words], cwd=folder, text=True, **options)
+        # A job in the background would pass on its deafness to Ctrl-C.
+        hear = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        process = subprocess.Popen(
+            [sys.executable, *words], cwd=folder, text=True, preexec_fn=hear, **options
+        )
         stack.callback(stop, process)
         return process
 
