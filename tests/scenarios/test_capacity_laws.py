@@ -287,3 +287,11 @@ def test_stroke_beds_reproduces_the_published_table():
     assert gaps.max()[True] < 0.01
     assert gaps.max()[False] < 0.015
     assert outcome.passed
+
+
+def test_an_interval_covers_the_mean_of_a_skewed_measure():
+    averager, samples = Averager(np.ones(20)), np.random.default_rng(1).exponential(size=(4000, 20))
+    ends = [(found.value, found.reach, *found.reaches) for found in map(averager, samples)]
+    value, reach, below, above = np.transpose(ends)
+    assert np.mean(np.abs(value - 1) < reach) < 0.93
+    assert np.mean((value - below < 1) & (value + above > 1)) == pytest.approx(0.95, abs=0.012)

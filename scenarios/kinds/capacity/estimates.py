@@ -66,6 +66,20 @@ class Estimate:
         """Half the width of the 95% interval."""
         return special.stdtrit(self.df, 0.975) * self.se
 
+    @property
+    def reaches(self) -> tuple[float, float]:
+        """How far the 95% interval of one estimate goes below and above it.
+
+        A run that missed the rare long waits has a low mean and a low spread at once, so the side to which
+        the errors are skewed is lengthened, by inverting Hall's cubic transformation of t.
+        """
+        se, t = float(self.se), special.stdtrit(self.df, 0.975)
+        skew = np.sum((self.errors / se) ** 3) / 6 if se > 0 else 0
+        if not abs(skew) > 1e-8:
+            return t * se, t * se
+        below, above = ((np.cbrt(1 + 6 * skew * (end - skew)) - 1) / (2 * skew) for end in (t, -t))
+        return max(t, below) * se, max(t, -above) * se
+
     def __getitem__(self, index: Any) -> "Estimate":
         return Estimate(self.value[index], self.errors[index], self.df)
 

@@ -46,8 +46,10 @@ class Interval(NamedTuple):
         overall = value - wide, value + wide
         if len(doubt) and lowest == 0 and value > wide / 3:
             # Waits and losses grow by factors as stays lengthen.
-            overall = min(value * math.exp(-wide / value), value - reach), value * math.exp(wide / value)
-        ends = np.clip([value, value - reach, value + reach, *overall], lowest, highest).tolist()
+            overall = value * math.exp(-wide / value), value * math.exp(wide / value)
+        below, above = estimate.reaches
+        overall = min(overall[0], value - below), max(overall[1], value + above)
+        ends = np.clip([value, value - below, value + above, *overall], lowest, highest).tolist()
         return cls(ends[0], ends[1], ends[2], float(estimate.se), parameter_se, ends[3], ends[4])
 
 
