@@ -241,7 +241,7 @@ class _Report:
                 if beds is not None and (each.what_if, each.ward, each.measure) == (BASE, ward, "p_delay")
             }
             panels.append(charts.delays(ward, _where(demand, ward=ward), given))
-        yield Figure("Three meanings of delay. Erlang C is exact only for exponential stays.", panels)
+        yield Figure("Meanings of delay. Erlang C is exact only for exponential stays.", panels)
         names = {"ward": "Ward", "beds": "Beds", "p_delay": "Delay, as a loss", "erlang_b": "Erlang B"}
         names |= {"p_demand_full": "Demand fills the beds", "poisson": "Poisson", "erlang_c": "Erlang C"}
         table = demand[list(names)].rename(columns=names).dropna(axis=1, how="all")

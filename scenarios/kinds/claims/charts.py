@@ -124,7 +124,9 @@ def share_curve(
         axes.plot(values, band["estimate"], color=colour(0), label="Fitted, with 95% interval")
         axes.plot(values, 100 * shares(truth), "--", color=INK, label="True")
 
-    return Chart(f"Time in state {state}, by {name}", name, "% of time", draw)
+    return Chart(
+        f"Time in state {state}, by {name}", {"age": "Age (years)"}.get(name, name), "% of time", draw
+    )
 
 
 def history(
