@@ -46,10 +46,13 @@ class Cohort:
 
 def state_at(path: pd.DataFrame, ids: Any, times: Any) -> pd.Categorical:
     """The true state of each of `ids` at its time: their last state after exit, and missing before entry."""
-    asked = pd.DataFrame({"id": np.asarray(ids), "start": times}).astype(dict(path.dtypes[["id", "start"]]))
-    asked = asked.sort_values("start", kind="stable")
-    found = pd.merge_asof(asked, path.sort_values("start", kind="stable"), on="start", by="id")
-    return found["state"].set_axis(asked.index).sort_index().array
+    person, known = pd.factorize(path["id"])
+    # Complex numbers sort by their real part first: by person, and then by time.
+    spells = person + 1j * path["start"].to_numpy(float)
+    order, asked = np.argsort(spells, kind="stable"), known.get_indexer(np.asarray(ids))
+    found = np.searchsorted(spells[order], asked + 1j * np.asarray(times, float), "right") - 1
+    rows = np.where((found >= 0) & (person[order[found]] == asked), order[found], -1)
+    return path["state"].array.take(rows, allow_fill=True)
 
 
 class CohortProcess:

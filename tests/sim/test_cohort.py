@@ -226,3 +226,9 @@ def test_durations_and_shares_match_hand_calculation():
 def test_bad_input_is_named(model, design, message):
     with pytest.raises(InputError, match=message):
         simulate_cohort(illness(**model), rng=1, **design)
+
+
+def test_the_state_at_a_time_by_hand():
+    path = pd.DataFrame({"id": list("bab"), "start": [7.0, 2, 1], "state": pd.Categorical(list("xyz"))})
+    found = state_at(path, list("bbbaac"), [0, 6.9, 7, 1, 99, 5])
+    assert list(found.add_categories("-").fillna("-")) == list("-zx-y-")
