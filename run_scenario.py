@@ -1,8 +1,10 @@
 """The command line. Each command imports what it needs, so that `--help` and `list` answer at once."""
 
 import argparse
+import atexit
 import contextlib
 import datetime
+import gc
 import io
 import os
 import shlex
@@ -328,6 +330,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label that the terminal cannot show must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Importing the numerical libraries makes many objects and no garbage, and at exit none is worth finding.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         status = _dispatch(list(sys.argv[1:] if arguments is None else arguments) or ["--help"])
         sys.stdout.flush()

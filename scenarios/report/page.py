@@ -16,6 +16,8 @@ import pandas as pd
 import tomli_w
 from cycler import cycler
 from markupsafe import Markup
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.layout_engine import TightLayoutEngine
 
 from scenarios.outcome import Chart, Figure, Grid, Outcome
 from scenarios.report.style import COLOURS, GREY, INK
@@ -47,7 +49,7 @@ def svg(chart: Chart, panels: int) -> Markup:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure = matplotlib.figure.Figure((5.6 if panels == 1 else 3.9, chart.height), layout="tight")
+        figure = matplotlib.figure.Figure((5.6 if panels == 1 else 3.9, chart.height))
         axes = figure.subplots()
         chart.draw(axes)
         axes.set(xlabel=chart.x, ylabel=chart.y)
@@ -57,6 +59,9 @@ def svg(chart: Chart, panels: int) -> Markup:
                 axis.set_minor_formatter("")
         if axes.get_legend() is None and axes.get_legend_handles_labels()[0]:
             axes.legend()
+        # Laid out once here: with a layout engine set, saving would draw the figure twice.
+        FigureCanvasSVG(figure)
+        TightLayoutEngine().execute(figure)
         text = io.StringIO()
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     drawing = text.getvalue()
