@@ -78,7 +78,8 @@ class Estimate:
         if not abs(skew) > 1e-8:
             return t * se, t * se
         below, above = ((np.cbrt(1 + 6 * skew * (end - skew)) - 1) / (2 * skew) for end in (t, -t))
-        return max(t, below) * se, max(t, -above) * se
+        # From a handful of batches the skew is mostly chance, and the cube root would magnify it.
+        return min(max(t, below), 1.75 * t) * se, min(max(t, -above), 1.75 * t) * se
 
     def __getitem__(self, index: Any) -> "Estimate":
         return Estimate(self.value[index], self.errors[index], self.df)
