@@ -38,7 +38,12 @@ class Interval(NamedTuple):
 
     @classmethod
     def of(
-        cls, estimate: Estimate, doubt: Array, lowest: float = -math.inf, highest: float = math.inf
+        cls,
+        estimate: Estimate,
+        doubt: Array,
+        lowest: float = -math.inf,
+        highest: float = math.inf,
+        skewed: bool = False,
     ) -> "Interval":
         value, reach = float(estimate.value), float(estimate.reach)
         parameter_se = float(np.linalg.norm(doubt)) if len(doubt) else math.nan
@@ -47,7 +52,7 @@ class Interval(NamedTuple):
         if len(doubt) and lowest == 0 and value > wide / 3:
             # Waits and losses grow by factors as stays lengthen.
             overall = value * math.exp(-wide / value), value * math.exp(wide / value)
-        below, above = estimate.reaches
+        below, above = estimate.reaches if skewed else (reach, reach)
         overall = min(overall[0], value - below), max(overall[1], value + above)
         ends = np.clip([value, value - below, value + above, *overall], lowest, highest).tolist()
         return cls(ends[0], ends[1], ends[2], float(estimate.se), parameter_se, ends[3], ends[4])
@@ -130,7 +135,11 @@ class Result:
             return Interval(math.nan, math.nan, math.nan)
         share = describe(measure).unit == "share" and measure != "utilisation"
         found = Interval.of(
-            self.estimates[key], self.doubt.get(key, np.empty(0)), 0, 1 if share else math.inf
+            self.estimates[key],
+            self.doubt.get(key, np.empty(0)),
+            0,
+            1 if share else math.inf,
+            measure in OF_QUEUES,
         )
         unseen = found.high == 0 and measure in ("p_turned_away", "p_overflow", "p_wait", "p_gave_up")
         if unseen and measure not in impossible(self.run.plan.network, ward):
