@@ -333,6 +333,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     # Importing the numerical libraries makes many objects and no garbage, and at exit none is worth finding.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # uv installs no bytecode, so where none may be written each command would spend 3 s compiling libraries.
+    sys.dont_write_bytecode = False
     try:
         status = _dispatch(list(sys.argv[1:] if arguments is None else arguments) or ["--help"])
         sys.stdout.flush()

@@ -47,7 +47,7 @@ def _cost_family(costs: pd.Series, kinds: Any) -> str | None:
     skew = np.mean(np.log(costs.groupby(kinds, observed=True).transform("mean")) - logs)
     shapes = np.geomspace(1e-3, 1e6, 2000)
     gamma = np.max(shapes * (np.log(shapes) - 1 - skew) - special.gammaln(shapes))
-    if gamma > -np.log(2 * np.pi * np.e * variance) / 2:
+    if gamma > -(np.log(2 * np.pi * variance) + 1) / 2:
         return GAMMA
     # Assumed: a total within 5% is good enough.
     error = abs(np.exp(centres + variance / 2).mean() - costs.mean())
