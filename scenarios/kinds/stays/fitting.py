@@ -12,7 +12,8 @@ from estimators.fit import Fit
 from estimators.phase_type.fitting import fit_phase_type
 from estimators.phase_type.incidence import aalen_johansen
 from estimators.phase_type.options import Options
-from estimators.tables import is_whole
+from estimators.phase_type.stays import Stays
+from estimators.tables import Table, is_whole
 from scenarios.files.fitting import FitScenario
 from scenarios.kinds.stays.quantities import Targets, by_exit, percent
 from scenarios.outcome import Chart, Figure, Grid, KeyFigure, Outcome, Section
@@ -114,9 +115,7 @@ class FitStays(FitScenario):
             answer = "These stays do not determine the mean stay: too few of the long ones have ended."
         elif mean["high"] > 2 * mean["low"]:
             warnings.append("The mean stay is poorly determined. Use more stays, or follow them for longer.")
-        nights = (
-            self.fit.recorded or ("nights" if is_whole(stays["los"].to_numpy(float)) else "exact")
-        ) == "nights"
+        nights = Stays.read(Table("stays", stays), self.fit.recorded).recorded == "nights"
         if (beyond := law.sf(stays["los"].max() + nights)) > min(1 - self.compliance, 0.05):
             warnings.append(
                 f"The model expects {beyond:.1%} of stays to outlast all of these. Its mean and target rest "
