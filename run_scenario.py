@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from scenarios import catalogue
-from sim.models.errors import InputError, suggest
+from sim.core.errors import InputError, suggest
 
 FAILED_CHECK, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 MOST_FAILURES_SHOWN = 10
@@ -106,7 +106,7 @@ def _rerun(options: Options, command: str) -> None:
 
 
 def _summarise(options: Options, command: str) -> int:
-    from scenarios.files.estimates import read_estimates
+    from scenarios.extracts.estimates import read_estimates
     from scenarios.files.source import DataFile
     from scenarios.files.stack import explained
     from scenarios.kinds.study.elsewhere import Estimates

@@ -15,7 +15,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from benchmarks._timing import cpu_seconds
-from scenarios.files.data import Data
+from scenarios.extracts.data import Data
 from scenarios.files.source import DataFile
 
 LARGE = 5_000_000

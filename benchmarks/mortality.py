@@ -16,12 +16,12 @@ import pandas as pd
 import scenarios
 from benchmarks._timing import cpu_seconds
 from estimators import claims_features, compare_mortality, fit_mortality
+from estimators.core.tables import People
 from estimators.mortality.cohort import Cohort
-from estimators.mortality.fit import compare
+from estimators.mortality.estimator import compare
 from estimators.mortality.history import History
 from estimators.mortality.options import YEAR, Period, Training
-from estimators.tables import People
-from sim.models.streams import Streams
+from sim.core.streams import Streams
 
 PAPER_PEOPLE = 373_077
 PERIODS = [(back, ahead) for back in range(1, 6) for ahead in range(6 - back)]

@@ -12,7 +12,7 @@ import pandas as pd
 import scenarios
 from estimators import aalen_johansen, fit_phase_type
 from sim.models import PhaseType
-from sim.phases import walk_phases
+from sim.wards.phases import walk_phases
 
 COXIAN = PhaseType.coxian([0.9, 0.2, 0.04], [0.05, 0.15, 0.08, 0.025])
 

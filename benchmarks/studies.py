@@ -20,7 +20,7 @@ from hypothesis import HealthCheck, given, settings
 
 import scenarios
 from benchmarks._timing import cpu_seconds
-from scenarios.runner import Runner
+from scenarios.execution.runner import Runner
 from sim import strategies
 
 PEERS = Path(__file__).with_name("peers")

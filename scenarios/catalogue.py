@@ -3,7 +3,7 @@
 import tomllib
 from pathlib import Path
 
-from sim.models.errors import InputError, suggest
+from sim.core.errors import InputError, suggest
 
 PRESETS = Path(__file__).with_name("presets")
 

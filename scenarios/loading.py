@@ -1,9 +1,7 @@
 """From a preset's name or a file, and any changes to it, to a validated scenario."""
 
-import copy
 import importlib
 import pkgutil
-import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,9 +9,10 @@ from typing import Any
 
 from scenarios import catalogue, kinds
 from scenarios.scenario import Scenario
-from sim.models.errors import InputError, suggest
+from sim.core.errors import InputError, suggest
+from sim.core.keys import split_key, with_changes
+from sim.core.toml_files import located_in, read_toml
 from sim.models.model import current_format
-from sim.models.spec import read_toml
 
 Source = str | Path | Mapping[str, Any] | Scenario
 
@@ -29,23 +28,6 @@ def parse_setting(setting: str) -> tuple[str, Any]:
         return key.strip(), text.strip()
 
 
-def with_changes(data: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of `data` with the value at each dotted key replaced. List items count from 0."""
-    changed = copy.deepcopy(dict(data))
-    for key, value in changes.items():
-        *parents, last = [quoted or plain for quoted, plain in re.findall(r'"([^"]*)"|([^.]+)', key)] or [key]
-        holder: Any = changed
-        try:
-            for part in parents:
-                holder = holder[int(part)] if isinstance(holder, list) else holder.setdefault(part, {})
-            holder[int(last) if isinstance(holder, list) else last] = copy.deepcopy(value)
-        except (AttributeError, IndexError, TypeError, ValueError):
-            raise InputError(
-                f"'{key}' matches nothing in the scenario. Set the key above it as a whole."
-            ) from None
-    return changed
-
-
 def _anchored(data: Any, folder: Path) -> Any:
     """A `file` that a scenario names lies beside the scenario, wherever that is run from."""
     if isinstance(data, list):
@@ -54,7 +36,7 @@ def _anchored(data: Any, folder: Path) -> Any:
         return data
     return {
         key: str(folder / value)
-        if key.split(".")[-1] == "file" and isinstance(value, str)
+        if split_key(key)[-1] == "file" and isinstance(value, str)
         else _anchored(value, folder)
         for key, value in data.items()
     }
@@ -88,7 +70,5 @@ def load(source: Source, changes: Mapping[str, Any] | None = None) -> Scenario:
     data = _anchored(read_toml(path), path.parent)
     if "uncertainty" in data:
         raise InputError(f'{source} is a fitted model. Name it in a scenario, as {{ file = "{path.name}" }}.')
-    try:
+    with located_in(path, str(source)):
         return build(with_changes(data, changes or {}))
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None

@@ -16,9 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from scenarios.outcome import Outcome
+from scenarios.report.outcome import Outcome
 from scenarios.scenario import Scenario
-from sim.models.errors import InputError
+from sim.core.errors import InputError
 from sim.models.model import FORMAT_VERSION
 
 

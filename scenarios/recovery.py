@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from estimators.fit import Fit
-from scenarios.checks import Check
-from scenarios.measures import completed, performance
-from scenarios.outcome import Figure, Grid, Section
+from estimators.core.fit import Fit
+from scenarios.checks.check import Check
+from scenarios.checks.performance import completed, performance
+from scenarios.execution.runner import Runner
+from scenarios.report.outcome import Figure, Grid, Section
 from scenarios.report.performance import failure_grid, lollipop_chart, performance_grid
-from scenarios.runner import Runner
 from scenarios.scenario import Scenario
-from sim.models.streams import Streams
+from sim.core.streams import Streams
 
 # Assumed: what a right maximum-likelihood fit may show in a finite sample.
 BIAS_IN_SE = 0.2

@@ -16,12 +16,12 @@ from scenarios import output
 from scenarios.execution.batch import Batch, Task, columns_of, table_of
 from scenarios.execution.fingerprint import fingerprint
 from scenarios.execution.folder import STANDARD, Folder, identity
+from scenarios.execution.runner import Runner
 from scenarios.loading import Source, load
-from scenarios.outcome import Outcome
-from scenarios.runner import Runner
+from scenarios.report.outcome import Outcome
 from scenarios.scenario import MAX_REPLICATIONS
-from sim.models.errors import InputError, listing, suggest
-from sim.models.streams import Streams
+from sim.core.errors import InputError, listing, suggest
+from sim.core.streams import Streams
 
 
 def _changes(set: Mapping[str, Any] | None, **options: int | None) -> dict[str, Any]:

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from pydantic import Field
 
-from scenarios.outcome import Outcome
-from sim.models.errors import InputError
-from sim.models.spec import Spec
-from sim.models.streams import Streams
+from scenarios.report.outcome import Outcome
+from sim.core.errors import InputError
+from sim.core.spec import Spec
+from sim.core.streams import Streams
 
 if TYPE_CHECKING:
-    from scenarios.runner import Runner
+    from scenarios.execution.runner import Runner
 
 MAX_REPLICATIONS = 10_000_000
 

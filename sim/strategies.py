@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 import pandas as pd
 from hypothesis import strategies as st
 
-from sim.models.cohort import CohortModel
-from sim.models.joint import ASSOCIATIONS, JointModel
-from sim.models.marks import PARAMETERS, Mark
-from sim.models.network import HOME, UNLIMITED, Network
-from sim.models.phase_type import PhaseType
+from sim.models.claims.cohort import CohortModel
+from sim.models.claims.marks import PARAMETERS, Mark
+from sim.models.joint.model import ASSOCIATIONS, JointModel
+from sim.models.stays.phase_type import PhaseType
+from sim.models.wards.network import HOME, UNLIMITED, Network
 
 T = TypeVar("T")
 

@@ -10,10 +10,10 @@ import pytest
 
 import run_scenario
 from scenarios import catalogue, output, running
-from scenarios.checks import Check
+from scenarios.checks.check import Check
 from scenarios.loading import load
-from scenarios.outcome import Outcome
-from sim.models.errors import InputError
+from scenarios.report.outcome import Outcome
+from sim.core.errors import InputError
 
 
 @pytest.fixture

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from estimators.fit import Fit, model_of
+from estimators.core.fit import Fit, model_of
+from estimators.core.tables import People, Table
+from estimators.evaluation.discrimination import auc
 from estimators.joint.data import JointData, check_follow_up
 from estimators.joint.prediction import predict_survival
-from estimators.scoring import auc
-from estimators.tables import People, Table
-from sim.models.errors import InputError, listing
-from sim.models.joint import JointModel
-from sim.models.spec import Array
-from sim.models.uncertainty import interval_table
+from sim.core.errors import InputError, listing
+from sim.core.spec import Array
+from sim.core.uncertainty import interval_table
+from sim.models.joint.model import JointModel
 
 DEATHS_PER_GROUP = 10
 

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from estimators.fit import Fit, Summary
+from estimators.core.fit import Fit, Summary
+from estimators.core.optimiser import Bounds, Score, maximise
 from estimators.joint.chains import effective_size, r_hat
-from estimators.joint.fitting import Refined, Search, fit_problem
+from estimators.joint.estimator import Refined, Search, fit_problem
 from estimators.joint.likelihood import Likelihood
 from estimators.joint.problem import Problem
-from estimators.optimiser import Bounds, Score, maximise
-from sim.models.errors import InputError
-from sim.models.joint import JointModel
-from sim.models.spec import Array
-from sim.models.streams import RngLike, as_streams
-from sim.models.uncertainty import Uncertainty
+from sim.core.errors import InputError
+from sim.core.spec import Array
+from sim.core.streams import RngLike, as_streams
+from sim.core.uncertainty import Uncertainty
+from sim.models.joint.model import JointModel
 
 CHAINS = 4
 ROUND = 250

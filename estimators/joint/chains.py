@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from sim.models.spec import Array
+from sim.core.spec import Array
 
 
 def _normal_scores(chains: Array) -> Array:

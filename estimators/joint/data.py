@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from estimators.formulas import complete_rows
+from estimators.core.formulas import complete_rows
+from estimators.core.tables import People, Table, TableError
 from estimators.joint.histories import Readings
-from estimators.tables import People, Table, TableError
-from sim.models.errors import listing, suggest
-from sim.models.expressions import expression, quote
-from sim.models.joint import TIME, Schedule
-from sim.models.spec import Array
+from sim.core.errors import listing, suggest
+from sim.core.expressions import expression, quote
+from sim.core.spec import Array
+from sim.models.joint.model import TIME, Schedule
 
 
 def only_marker(measurements: Table, covariates: list[str]) -> str:
@@ -36,7 +36,7 @@ def _marker(table: Table, name: str) -> Array:
     table.refuse(
         ~np.isfinite(values) & ~missing,
         f"{problem} Correct the row, or the formula: log1p suits a count that may be 0.",
-        formula.columns[0],
+        showing=formula.columns[0],
     )
     return np.where(missing, np.nan, values)
 
@@ -52,7 +52,7 @@ def _with_covariates(people: People, table: Table, person: Array, columns: list[
             by_person.transform("nunique") > 1,
             f"'{column}' changes over time for id {{}}. Give its value at entry, in people; "
             f"or, if it is the time of measurement, write '{TIME}' in the formula.",
-            "id",
+            showing="id",
         )
         frame = frame.assign(**{column: by_person.first().reindex(range(len(frame))).array})
     return replace(people, table=Table(people.table.name, frame))
@@ -110,7 +110,7 @@ class JointData:
                 "measurements",
                 f"id {listing(people.ids[person[late]].unique(), 3)} has a measurement after its exit. "
                 "Correct the time or the exit, or remove the row.",
-                self.rows[late],
+                rows=self.rows[late],
             )
         if not people.died.any():
             raise TableError("people", "there are no deaths, so no hazard can be fitted. Check 'died'.")
@@ -151,6 +151,6 @@ def check_follow_up(people: People) -> Array:
     """Each person's exit, from a table that says how their follow-up ended."""
     people.table.column("exit")
     people.table.column("died")
-    people.table.refuse(people.entry < 0, "id {} enters before time 0. Count time from 0.", "id")
+    people.table.refuse(people.entry < 0, "id {} enters before time 0. Count time from 0.", showing="id")
     assert people.exit is not None
     return people.exit

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.models.errors import InputError
-from sim.models.joint import MIN_SHAPE, JointModel, Shapes
-from sim.models.spec import Array
+from sim.core.errors import InputError
+from sim.core.spec import Array
+from sim.models.joint.model import MIN_SHAPE, JointModel, Shapes
 
 
 class Parts(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from estimators.joint.histories import Belief, times
 from estimators.joint.kernel import average_survival
 from estimators.joint.timeline import Curves
-from sim.models.spec import Array
+from sim.core.spec import Array
 
 BLOCK = 2048
 """People worked on at once: few enough to stay in the processor's cache."""

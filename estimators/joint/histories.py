@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from estimators.joint.form import Form
-from sim.models.spec import Array
-from sim.models.terms import design
+from sim.core.spec import Array
+from sim.core.terms import design
 
 
 class Readings(NamedTuple):

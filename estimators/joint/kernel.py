@@ -5,8 +5,8 @@ People are the innermost axis, so that every loop runs on several of them at onc
 
 import numpy as np
 
-from sim.models.kernels import inline, kernel
-from sim.models.spec import Array
+from sim.core.compiling import inline, kernel
+from sim.core.spec import Array
 
 LANES = 64
 

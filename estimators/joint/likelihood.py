@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estimators.core.optimiser import Score
 from estimators.joint.form import Form
 from estimators.joint.grid import BLOCK, Fineness, Grid, posterior_mode
 from estimators.joint.histories import Belief, Histories, times
 from estimators.joint.timeline import Curves, Timeline
-from estimators.optimiser import Score
-from sim.models.spec import Array
+from sim.core.spec import Array
 
 
 class Sample(NamedTuple):

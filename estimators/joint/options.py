@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from estimators.formulas import formula_columns
-from sim.models.errors import InputError, suggest
-from sim.models.expressions import expression
-from sim.models.joint import (
+from estimators.core.formulas import formula_columns
+from sim.core.errors import InputError, suggest
+from sim.core.expressions import expression
+from sim.core.spec import Array, NonNegative, Positive, Spec
+from sim.models.joint.model import (
     ASSOCIATIONS,
     MAX_KNOTS,
     MAX_LAGS,
@@ -18,7 +19,6 @@ from sim.models.joint import (
     BaselineKind,
     Weight,
 )
-from sim.models.spec import Array, NonNegative, Positive, Spec
 
 YEARS = (1, 12, 365.25 / 7, 365.25)
 """A year, in years, months, weeks and days."""

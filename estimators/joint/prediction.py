@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from estimators.fit import Fit, model_of
+from estimators.core.fit import Fit, model_of
+from estimators.core.tables import People, Table
 from estimators.joint.data import JointData
 from estimators.joint.form import Form
 from estimators.joint.grid import BLOCK, Fineness, Grid, log_hazards, posterior_mode
 from estimators.joint.histories import Belief, Histories, times
 from estimators.joint.timeline import Curves, Timeline
-from estimators.tables import People, Table
-from sim.models.errors import InputError
-from sim.models.joint import TIME, JointModel
-from sim.models.spec import Array
-from sim.models.streams import RngLike, as_streams
+from sim.core.errors import InputError
+from sim.core.spec import Array
+from sim.core.streams import RngLike, as_streams
+from sim.models.joint.model import TIME, JointModel
 
 LADDER = tuple(Fineness(order, size, size) for order, size in [(6, 5), (9, 9), (13, 17), (18, 31), (24, 61)])
 TOLERANCE = 2e-4
@@ -54,7 +54,7 @@ def _histories(
     cohort.table.refuse(
         ~np.isfinite(histories.loadings.sum(0) + histories.covariates.sum(0) + histories.gram.sum((0, 1))),
         "a term of the model has no finite value for id {}. Correct their covariates or times.",
-        "id",
+        showing="id",
     )
     return form, cohort, histories, landmarks
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from estimators.formulas import Covariates, Design, formula_columns
+from estimators.core.formulas import Covariates, Design, formula_columns
+from estimators.core.tables import People, Table, TableError
 from estimators.joint.data import JointData, only_marker
 from estimators.joint.form import Features, Form
 from estimators.joint.histories import Histories
@@ -19,12 +20,11 @@ from estimators.joint.options import (
     default_decay,
     tabulate,
 )
-from estimators.tables import People, Table, TableError
-from sim.models.errors import InputError
-from sim.models.joint import MIN_SHAPE, TIME, JointModel, Weight
+from sim.core.errors import InputError
+from sim.core.spec import Array
+from sim.core.terms import INTERCEPT, columns_of
+from sim.models.joint.model import MIN_SHAPE, TIME, JointModel, Weight
 from sim.models.population import Population
-from sim.models.spec import Array
-from sim.models.terms import INTERCEPT, columns_of
 
 
 def _design(formula: Covariates, table: Table, like: JointModel | None) -> Design:
@@ -90,7 +90,7 @@ class Problem:
         data.people.table.refuse(
             ~np.isfinite(histories.loadings).all(axis=0),
             "the marker's formula has no finite value for id {}. Correct the row, or the formula.",
-            "id",
+            showing="id",
         )
         self.sample = Sample(histories, data.people.entry, data.exit, data.people.died)
         self._standardise()
@@ -155,7 +155,7 @@ class Problem:
             people.table.refuse(
                 people.died & (exit == 0),
                 'id {} died at time 0, which a Weibull baseline rules out. Use baseline="spline".',
-                "id",
+                showing="id",
             )
             return {kind: {"log_rate": 0, "shape": 1}}
         if like and like.baseline.kind == kind and options.knots is None:

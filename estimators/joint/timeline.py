@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from estimators.joint.form import Features, Form
-from sim.models.spec import Array
+from sim.core.spec import Array
 
 MIN_PANELS = 4
 

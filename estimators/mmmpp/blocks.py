@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estimators.core.tables import Table
 from estimators.mmmpp.families import Law
 from estimators.mmmpp.kernels import Rows, Slopes, Tape, sweep
 from estimators.mmmpp.matrices import Matrices, TooFast
 from estimators.mmmpp.timeline import Timeline, distinct, ranges
-from estimators.tables import Table
-from sim.models.spec import Array
+from sim.core.spec import Array
 
 BLOCK_ROWS = 2**17
 BLOCK_ENTRIES = 2**15

@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from estimators.fit import Fit, model_of
+from estimators.core.fit import Fit, model_of
+from estimators.core.tables import Table
 from estimators.mmmpp.blocks import Block, Marked, Swept, blocks
 from estimators.mmmpp.kernels import Rows, viterbi
 from estimators.mmmpp.matrices import MAX_DAILY_RATE, Matrices, TooFast
 from estimators.mmmpp.records import Records, Values, read_records
 from estimators.mmmpp.timeline import DEATH, PAUSE, Timeline
-from estimators.tables import Table
-from sim.models.cohort import CohortModel
-from sim.models.errors import InputError, listing
-from sim.models.spec import Array
-from sim.models.terms import columns_of, labels
+from sim.core.errors import InputError, listing
+from sim.core.spec import Array
+from sim.core.terms import columns_of, labels
+from sim.models.claims.cohort import CohortModel
 
 Source = CohortModel | Fit[CohortModel]
 Frame: TypeAlias = pd.DataFrame | None

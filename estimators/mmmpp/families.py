@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from estimators.core.tables import TableError
 from estimators.mmmpp.records import Values
-from estimators.tables import TableError
-from sim.models.marks import GAMMAS, LOGNORMALS, Mark
-from sim.models.spec import Array
+from sim.core.spec import Array
+from sim.models.claims.marks import GAMMAS, LOGNORMALS, Mark
 
 LOGIT_LIMIT = 25.0
 NORMALS = ("normal", *LOGNORMALS)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from sim.models.kernels import kernel
-from sim.models.spec import Array
+from sim.core.compiling import kernel
+from sim.core.spec import Array
 
 TERMS = 12
 # A state that is less likely than this is impossible; its backward weight could overflow.

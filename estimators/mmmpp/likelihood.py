@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from estimators.core.optimiser import Score
 from estimators.mmmpp.blocks import Block, blocks
 from estimators.mmmpp.kernels import spread
 from estimators.mmmpp.matrices import TooFast
 from estimators.mmmpp.options import GROUPS
 from estimators.mmmpp.parameters import Parameters, Regression
 from estimators.mmmpp.timeline import Timeline
-from estimators.optimiser import Score
-from sim.models.chains import balance, stationary
-from sim.models.spec import Array
+from sim.core.spec import Array
+from sim.models.claims.chains import balance, stationary
 
 MAX_GROUP = 256
 GROUPS_PER_PARAMETER = 25

@@ -14,8 +14,8 @@ from scipy import special
 
 from estimators.mmmpp import timeline
 from estimators.mmmpp.kernels import TERMS, Slopes, Steps
-from sim.models.chains import CONTACT, DEATH, generators
-from sim.models.spec import Array
+from sim.core.spec import Array
+from sim.models.claims.chains import CONTACT, DEATH, generators
 
 REACH = 0.5
 """The norm of a short step's matrix, at which `TERMS` terms leave an error of 5e-13."""

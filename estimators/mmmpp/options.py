@@ -4,11 +4,11 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from estimators.formulas import Covariates, formula_columns
-from sim.models.cohort import Recorded, Ties
-from sim.models.errors import suggest
-from sim.models.marks import ALL, Family
-from sim.models.spec import Positive, Spec
+from estimators.core.formulas import Covariates, formula_columns
+from sim.core.errors import suggest
+from sim.core.spec import Positive, Spec
+from sim.models.claims.cohort import Recorded, Ties
+from sim.models.claims.marks import ALL, Family
 
 MAX_FITTED_STATES = 10
 GROUPS = ("transitions", "death", "rates")

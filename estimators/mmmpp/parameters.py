@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from estimators.formulas import Covariates, Design
+from estimators.core.formulas import Covariates, Design
+from estimators.core.tables import Table, TableError
 from estimators.mmmpp.blocks import Marked
 from estimators.mmmpp.families import Range
 from estimators.mmmpp.options import GROUPS, MmmppOptions
 from estimators.mmmpp.timeline import CONTACT, DEATH, Timeline
-from estimators.tables import Table, TableError
-from sim.models.chains import has_one_long_run
-from sim.models.cohort import CohortModel
-from sim.models.errors import InputError
-from sim.models.marks import ALL, parent_of
-from sim.models.spec import Array
-from sim.models.terms import columns_of
+from sim.core.errors import InputError
+from sim.core.spec import Array
+from sim.core.terms import columns_of
+from sim.models.claims.chains import has_one_long_run
+from sim.models.claims.cohort import CohortModel
+from sim.models.claims.marks import ALL, parent_of
 
 MAX_PARAMETERS = 1000
 EFFECT = Range(0, -15, 15)

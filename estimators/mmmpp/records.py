@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from estimators.formulas import complete_rows
-from estimators.tables import People, Table, TableError, is_whole
-from sim.models.cohort import Recorded, Ties
-from sim.models.marks import AMOUNTS, COUNTS
-from sim.models.spec import Array
-from sim.models.terms import labels
+from estimators.core.formulas import complete_rows
+from estimators.core.tables import People, Table, TableError, is_whole
+from sim.core.spec import Array
+from sim.core.terms import labels
+from sim.models.claims.cohort import Recorded, Ties
+from sim.models.claims.marks import AMOUNTS, COUNTS
 
 # Assumed: so few ties are coincidences, and more are the lines of one claim.
 FEW_TIES = 2
@@ -66,16 +66,16 @@ def read_mark(events: Table, name: str, family: str, reversals: bool) -> Values:
             y < 0,
             f"'{name}' is negative ({{}}), which a {family} mark cannot be. "
             'If these are reversals, set negative to "net".',
-            name,
+            showing=name,
         )
         if family in POSITIVE:
             events.refuse(
                 y == 0, f"'{name}' is 0, which a {family} mark cannot be. Use zero_adjusted_{family}."
             )
     if family in COUNTS:
-        events.refuse(y % 1 > 0, f"'{name}' is not a whole number ({{}}). Use another family.", name)
+        events.refuse(y % 1 > 0, f"'{name}' is not a whole number ({{}}). Use another family.", showing=name)
     if family == "bernoulli":
-        events.refuse(~values.supported() & ~np.isnan(y), f"'{name}' is {{}}. Use 0 or 1.", name)
+        events.refuse(~values.supported() & ~np.isnan(y), f"'{name}' is {{}}. Use 0 or 1.", showing=name)
     return values
 
 
@@ -128,7 +128,7 @@ def _people_in(events: Table, columns: Sequence[str]) -> pd.DataFrame:
     Table("events", people).refuse(
         people["id"].duplicated(),
         "id {} has covariates that differ between rows. Give them in a people table.",
-        "id",
+        showing="id",
     )
     return people.drop(columns=["entry", "exit", "died"], errors="ignore")
 
@@ -161,7 +161,7 @@ def read_records(
         events.refuse(
             (time < entry[person]) | (time > exit[person]),
             "id {} has an event outside its follow-up. Remove the row, or correct entry and exit in people.",
-            "id",
+            showing="id",
         )
     if not _in_order(person, time):
         order = np.lexsort((time, person))

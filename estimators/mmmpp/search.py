@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from estimators.core.optimiser import Bounds, Optimum, Point, explore, maximise
 from estimators.mmmpp.likelihood import Likelihood
 from estimators.mmmpp.parameters import Parameters
 from estimators.mmmpp.timeline import Timeline, ranges
-from estimators.optimiser import Bounds, Optimum, Point, explore, maximise
-from sim.models.spec import Array
+from sim.core.spec import Array
 
 SCREEN_CONTACTS = 3_000
 """For each state."""

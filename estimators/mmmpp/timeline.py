@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from estimators.core.tables import Table
 from estimators.mmmpp.records import Records
-from estimators.tables import Table
-from sim.models.errors import InputError
-from sim.models.spec import Array
+from sim.core.errors import InputError
+from sim.core.spec import Array
 
 MAX_SPELLS = 50_000_000
 # What ends a row. An index event, whose rate does not count, is a PAUSE that has marks.

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from estimators.core.tables import People, TableError
 from estimators.mortality.covariates import Covariates
 from estimators.mortality.history import History
 from estimators.mortality.options import QUIET_DAYS, YEAR, Period, Training
-from estimators.tables import People, TableError
-from sim.models.errors import InputError
-from sim.models.spec import Array
-from sim.models.streams import Streams
+from sim.core.errors import InputError
+from sim.core.spec import Array
+from sim.core.streams import Streams
 
 MIN_DEATHS = 40
 PARTS = ("training", "validation", "test")

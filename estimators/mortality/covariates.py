@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from estimators.formulas import Design, complete_rows, formula_columns
+from estimators.core.formulas import Design, complete_rows, formula_columns
+from estimators.core.tables import People, Table, TableError
 from estimators.mortality.options import LARGEST
-from estimators.tables import People, Table, TableError
-from sim.models.errors import listing
-from sim.models.expressions import quote
-from sim.models.spec import Array
-from sim.models.terms import columns_of, design, labels
+from sim.core.errors import listing
+from sim.core.expressions import quote
+from sim.core.spec import Array
+from sim.core.terms import columns_of, design, labels
 
 FOLLOW_UP_COLUMNS = ("id", "entry", "exit", "died")
 MAX_LEVELS = 50
@@ -120,7 +120,7 @@ class Covariates:
                 unknown = np.array([name not in self.levels[column] for name in names] + [False])[codes]
                 known = listing(self.levels[column])
                 table.refuse(
-                    unknown & complete, f"training saw no {column} {{}}. Use one of {known}.", column
+                    unknown & complete, f"training saw no {column} {{}}. Use one of {known}.", showing=column
                 )
             else:
                 table.numbers(column, allow_missing=True)

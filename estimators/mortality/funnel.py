@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import lars_path_gram
 
-from sim.models.spec import Array
+from sim.core.spec import Array
 
 # A feature that fewer people have cannot be told from noise, and might point to one of them.
 MIN_PEOPLE = 10

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from estimators.core.tables import People, Table, TableError
 from estimators.mortality.kernels import number_items, sum_windows
 from estimators.mortality.options import LARGEST, YEAR
-from estimators.tables import People, Table, TableError
-from sim.models.spec import Array
-from sim.models.terms import labels
+from sim.core.spec import Array
+from sim.core.terms import labels
 
 MAX_KINDS = 200
 MAX_CODES = 1_000_000

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sim.models.kernels import inline, kernel
-from sim.models.spec import Array
+from sim.core.compiling import inline, kernel
+from sim.core.spec import Array
 
 
 @kernel

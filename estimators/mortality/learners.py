@@ -13,10 +13,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from estimators.evaluation.discrimination import auc
 from estimators.mortality.options import LEARNERS
-from estimators.scoring import auc
-from sim.models.errors import InputError, suggest
-from sim.models.spec import Array
+from sim.core.errors import InputError, suggest
+from sim.core.spec import Array
 
 Learner = Any
 """One of the names in LEARNERS, or a scikit-learn classifier."""

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from estimators.optimiser import UNBOUNDED, Bounds, Score, climb
-from estimators.scoring import auc, weighted_mean
-from sim.models.spec import Array
-from sim.models.uncertainty import interval_table, wilson
+from estimators.core.optimiser import UNBOUNDED, Bounds, Score, climb
+from estimators.evaluation.discrimination import auc, weighted_mean
+from sim.core.spec import Array
+from sim.core.uncertainty import interval_table, wilson
 
 COLUMNS = ["estimate", "se", "low", "high"]
 

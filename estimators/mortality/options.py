@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sim.models.spec import Positive, Spec
+from sim.core.spec import Positive, Spec
 
 # Whole days, so that day 730 ends the second year of dated claims.
 YEAR = 365

@@ -7,18 +7,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from estimators.core.optimiser import Bounds
 from estimators.mortality import funnel
 from estimators.mortality.cohort import Cohort, DataSet, Sample
 from estimators.mortality.learners import Labelled, Learner, Tuner, name_of, raw_score
 from estimators.mortality.metrics import Predictions, logistic
 from estimators.mortality.options import Training
 from estimators.mortality.predictor import Inputs, MortalityFit, Predictor
-from estimators.optimiser import Bounds
-from sim.models.errors import InputError, suggest
-from sim.models.spec import Array
-from sim.models.streams import Streams
-from sim.models.terms import columns_of
-from sim.models.uncertainty import interval_table
+from sim.core.errors import InputError, suggest
+from sim.core.spec import Array
+from sim.core.streams import Streams
+from sim.core.terms import columns_of
+from sim.core.uncertainty import interval_table
 
 # Survivors beyond this many for each death add next to nothing to a comparison of the two.
 SURVIVORS_PER_DEATH = 4

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from estimators.fit import Summary
+from estimators.core.fit import Summary
+from estimators.core.tables import People, Table
 from estimators.mortality.covariates import Covariates
 from estimators.mortality.history import ONLY_KIND, Feature, History
 from estimators.mortality.learners import raw_score
 from estimators.mortality.options import DESIGNS, QUIET_DAYS, YEAR, Period
-from estimators.tables import People, Table
-from sim.models.errors import InputError
-from sim.models.spec import Array
+from sim.core.errors import InputError
+from sim.core.spec import Array
 
 MANY_CLAIMS = 1_000
 

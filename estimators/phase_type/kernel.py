@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.models.kernels import inline, kernel
-from sim.models.spec import Array
+from sim.core.compiling import inline, kernel
+from sim.core.spec import Array
 
 # How a recorded stay is spread over the true time that follows `time`.
 POINT, UNIFORM, TRIANGLE, RAMP = range(4)

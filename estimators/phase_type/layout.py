@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from estimators.formulas import Covariates, Design
-from estimators.optimiser import Bounds, Objective, Score
+from estimators.core.formulas import Covariates, Design
+from estimators.core.optimiser import Bounds, Objective, Score
 from estimators.phase_type.kernel import Sample, Wiring, score
 from estimators.phase_type.options import Structure
 from estimators.phase_type.stays import Stays
-from sim.models.errors import InputError, listing
-from sim.models.phase_type import EVERY, ONWARD, PhaseType
-from sim.models.spec import Array
-from sim.models.terms import INTERCEPT
-from sim.models.uncertainty import DRIFT
+from sim.core.errors import InputError, listing
+from sim.core.spec import Array
+from sim.core.terms import INTERCEPT
+from sim.core.uncertainty import DRIFT
+from sim.models.stays.phase_type import EVERY, ONWARD, PhaseType
 
 # An entry hazard of 25 leaves nobody for the later phases.
 SUREST_ENTRY = 25.0

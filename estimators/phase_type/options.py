@@ -4,12 +4,12 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from estimators.formulas import Covariates, formula_columns
+from estimators.core.formulas import Covariates, formula_columns
 from estimators.phase_type.stays import Recorded
-from sim.models.errors import suggest
-from sim.models.phase_type import EVERY, ONWARD, PhaseType
-from sim.models.spec import Spec
-from sim.models.terms import INTERCEPT
+from sim.core.errors import suggest
+from sim.core.spec import Spec
+from sim.core.terms import INTERCEPT
+from sim.models.stays.phase_type import EVERY, ONWARD, PhaseType
 
 MAX_PHASES = 12
 

@@ -5,11 +5,11 @@ Many starts climb on a small summary of the data. The best few go on to more det
 
 import numpy as np
 
-from estimators.optimiser import Bounds, Point, explore
+from estimators.core.optimiser import Bounds, Point, explore
 from estimators.phase_type.kernel import Sample
 from estimators.phase_type.layout import Layout
 from estimators.phase_type.stays import binned, short_stay, thinned
-from sim.models.spec import Array
+from sim.core.spec import Array
 
 # With covariates, rival maxima are first compared on this many stays.
 SCREENING_STAYS = 4000

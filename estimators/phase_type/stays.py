@@ -6,12 +6,12 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from estimators.core.tables import Table, TableError, is_whole
 from estimators.phase_type.kernel import CENSORED, POINT, RAMP, TRIANGLE, UNIFORM, Sample
-from estimators.tables import Table, TableError, is_whole
-from sim.models.errors import listing
-from sim.models.phase_type import MAX_EXITS, ONLY_EXIT
-from sim.models.spec import Array
-from sim.models.terms import labels
+from sim.core.errors import listing
+from sim.core.spec import Array
+from sim.core.terms import labels
+from sim.models.stays.phase_type import MAX_EXITS, ONLY_EXIT
 
 Recorded = Literal["exact", "nights", "days_started"]
 MAX_DAYS = 1e7
@@ -37,8 +37,10 @@ class Stays:
     @classmethod
     def read(cls, table: Table, recorded: Recorded | None) -> "Stays":
         los = table.numbers("los")
-        table.refuse(los < 0, "'los' is negative ({}). Correct the stay, or its dates.", "los")
-        table.refuse(los > MAX_DAYS, f"'los' is {{}}, over the limit of {MAX_DAYS:,.0f}. Use days.", "los")
+        table.refuse(los < 0, "'los' is negative ({}). Correct the stay, or its dates.", showing="los")
+        table.refuse(
+            los > MAX_DAYS, f"'los' is {{}}, over the limit of {MAX_DAYS:,.0f}. Use days.", showing="los"
+        )
         outcome, exits = np.zeros(len(los), dtype=int), [ONLY_EXIT]
         if "destination" in table:
             codes, names = labels(table.column("destination"))
@@ -58,7 +60,9 @@ class Stays:
             raise TableError(table.name, "every stay is 0 days. Give the stays in fractions of a day.")
         recorded = recorded or ("nights" if is_whole(los) else "exact")
         if recorded != "exact":
-            table.refuse(los % 1 != 0, f"'los' is {{}}, but {recorded} are whole. Use recorded=exact.", "los")
+            table.refuse(
+                los % 1 != 0, f"'los' is {{}}, but {recorded} are whole. Use recorded=exact.", showing="los"
+            )
         if recorded == "days_started":
             table.refuse(
                 (los == 0) & (outcome != CENSORED), "a stay starts at least 1 day. Use recorded=nights."

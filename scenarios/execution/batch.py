@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sim.models.spec import Array
-from sim.models.streams import Streams
+from sim.core.spec import Array
+from sim.core.streams import Streams
 
 Task = Callable[[Streams], pd.DataFrame | Mapping[str, Any]]
 """One replication: a function from its streams to rows (a DataFrame, or a mapping of columns)."""

@@ -10,8 +10,8 @@ from typing import Any
 
 from scenarios.execution.fingerprint import INCIDENTAL, fingerprint
 from scenarios.scenario import Scenario
-from sim.models.errors import InputError, listing
-from sim.models.spec import atomically
+from sim.core.errors import InputError, listing
+from sim.core.toml_files import atomically
 
 MARKER = ".truthbed.json"
 SAVED = "replications"

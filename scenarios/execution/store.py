@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 
 from scenarios.execution.batch import Batch
 from scenarios.execution.folder import SAVED, Folder, writing
-from sim.models.errors import InputError
-from sim.models.spec import atomically
+from sim.core.errors import InputError
+from sim.core.toml_files import atomically
 
 KEY = b"truthbed"
 

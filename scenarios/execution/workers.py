@@ -23,7 +23,7 @@ import loky
 
 from scenarios.execution.batch import Batch, Task, cause, run_batch, table_of
 from scenarios.execution.fingerprint import is_users, libraries
-from sim.models.errors import InputError
+from sim.core.errors import InputError
 
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA")} | {
     "VECLIB_MAXIMUM_THREADS": "1"

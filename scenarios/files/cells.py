@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from scenarios.files.layout import SPACE, place
 from scenarios.files.raw import byte_at, holds, swapped
-from sim.models.errors import InputError, listing
-from sim.models.spec import Array
+from sim.core.errors import InputError, listing
+from sim.core.spec import Array
 
 MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "(null)", "\\n", ".", "-", "?")
 YES = ("1", "1.0", "true", "t", "yes", "y", "dead", "died", "deceased")

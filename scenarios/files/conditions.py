@@ -12,9 +12,9 @@ import pandas as pd
 
 from scenarios.files.cells import Cells
 from scenarios.files.dates import day_number, holds_dates
-from sim.models.errors import InputError
-from sim.models.expressions import Expression, parse
-from sim.models.spec import Array
+from sim.core.errors import InputError
+from sim.core.expressions import Expression, parse
+from sim.core.spec import Array
 
 
 class _Elementwise(ast.NodeTransformer):

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from scenarios.files.cells import Cells, distinct
 from scenarios.files.raw import byte_at, holds
-from sim.models.spec import Array
+from sim.core.spec import Array
 
 Order = Literal["day_first", "month_first"]
 

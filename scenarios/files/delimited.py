@@ -15,8 +15,8 @@ import pyarrow.csv
 
 from scenarios.files.layout import SPACE, TITLE_ROWS, Body, Score, Sheet, find_header
 from scenarios.files.raw import holds
-from sim.models.errors import InputError
-from sim.models.spec import Array
+from sim.core.errors import InputError
+from sim.core.spec import Array
 
 SEPARATORS = "\t,;|"
 HEAD_CHARACTERS = 100_000

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from estimators.tables import MAX_ROWS
+from estimators.core.tables import MAX_ROWS
 from scenarios.files.delimited import read_delimited
 from scenarios.files.layout import TITLE_ROWS, Body, Score, Sheet, find_header
-from sim.models.errors import InputError, listing, suggest
+from sim.core.errors import InputError, listing, suggest
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from estimators.tables import MAX_ROWS
+from estimators.core.tables import MAX_ROWS
 from scenarios.files.raw import byte_at
-from sim.models.errors import InputError, listing
-from sim.models.spec import Array
+from sim.core.errors import InputError, listing
+from sim.core.spec import Array
 
 SPACE = " \t\r\n\0\xa0\u2007\u202f\u200b\ufeff\x1a"
 TITLE_ROWS = 100

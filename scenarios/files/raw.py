@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from sim.models.spec import Array
+from sim.core.spec import Array
 
 
 def _buffers(texts: pa.Array) -> tuple[Array, Array]:

@@ -16,8 +16,8 @@ from scenarios.files.conditions import columns_in, equalities, evaluate, plain
 from scenarios.files.dates import Order, Times, first_of_year, holds_dates, read_dates
 from scenarios.files.formats import read_sheet
 from scenarios.files.layout import SPACE, key
-from sim.models.errors import InputError, suggest
-from sim.models.spec import Array, Spec
+from sim.core.errors import InputError, suggest
+from sim.core.spec import Array, Spec
 
 ALIASES = {
     "admission": ("admission date", "date of admission", "admit date", "admitted"),

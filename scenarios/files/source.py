@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from scenarios.files.layout import key
 from scenarios.files.reading import OpenFile, Reading
 from scenarios.files.stack import ColumnType, Rows, Stack
-from sim.models.errors import InputError, suggest
+from sim.core.errors import InputError, suggest
 
 
 class DataFile(Reading):

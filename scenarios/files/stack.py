@@ -13,14 +13,15 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import union_categoricals
 
-from estimators.tables import Table, TableError
+from estimators.core.tables import Table, TableError
 from scenarios.files.cells import is_coded, merge_spellings, recoded
 from scenarios.files.dates import Times
 from scenarios.files.layout import place
 from scenarios.files.reading import OpenFile
-from sim.models.errors import InputError
-from sim.models.spec import Array
-from sim.models.terms import labels
+from sim.core.clock import Clock
+from sim.core.errors import InputError
+from sim.core.spec import Array
+from sim.core.terms import labels
 
 ColumnType = Literal["number", "label", "text", "id", "time", "any"]
 
@@ -103,7 +104,9 @@ class Stack:
             for ours, theirs in file.used.items()
             if f"'{ours}'" in error.problem and ours.casefold() != theirs.casefold()
         }
-        return InputError(f"{self.place(error.rows)}: {error.problem}{''.join(sorted(renamed))}")
+        return InputError(
+            f"{self.place(error.rows)}: {error.marked_problem}{''.join(sorted(renamed))}", error.marked_remedy
+        )
 
     def hint(self, name: str, pattern: str, consequence: str) -> None:
         """Warn if a column that is absent seems to be there under another name."""
@@ -218,6 +221,8 @@ class Rows:
 
     frame: pd.DataFrame
     stack: Stack
+    clock: Clock = field(default_factory=Clock)
+    """What the table's times count."""
 
     @property
     def left_out(self) -> Mapping[str, int]:
@@ -229,10 +234,10 @@ class Rows:
         """What had to be assumed."""
         return self.stack.warnings
 
-    def refuse(self, bad: Any, problem: str, showing: str | None = None) -> None:
+    def refuse(self, bad: Any, problem: str, remedy: str = "", *, showing: str | None = None) -> None:
         """Raise if any row is `bad`; `{}` in the message becomes those rows' values of `showing`."""
         with explained({"rows": self}):
-            Table("rows", self.frame).refuse(bad, problem, showing)
+            Table("rows", self.frame).refuse(bad, problem, remedy, showing=showing)
 
 
 @contextmanager

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from estimators.fit import Fit
-from scenarios.outcome import Grid, Section
+from estimators.core.fit import Fit
+from scenarios.report.outcome import Grid, Section
 
 
 def fit_section(fit: Fit[Any], folded: bool = False) -> Section:

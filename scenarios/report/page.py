@@ -1,25 +1,26 @@
 """Turns an outcome into a page."""
 
 import io
-import math
 import re
 import shlex
 import warnings
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import matplotlib.figure
-import numpy as np
-import pandas as pd
 import tomli_w
 from cycler import cycler
 from markupsafe import Markup
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.layout_engine import TightLayoutEngine
 
-from scenarios.outcome import Chart, Figure, Grid, Outcome
+from scenarios.report import charts
+from scenarios.report import drawing as drawing_
+from scenarios.report.numbers import cell
+from scenarios.report.outcome import Figure, Grid, Outcome
 from scenarios.report.style import COLOURS, GREY, INK
 from scenarios.scenario import Scenario
 
@@ -44,8 +45,12 @@ STYLE: dict[Any, Any] = {
 }
 
 
-def svg(chart: Chart, panels: int) -> Markup:
+def svg(chart: Any, panels: int) -> Markup:
     """A chart as inline SVG, whose text matplotlib has escaped."""
+    if isinstance(chart, charts.Chart):
+        return Markup(
+            drawing_.svg(chart, 5.6 if panels == 1 else 3.9, f"c{zlib.crc32(repr(chart).encode())}")
+        )
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
@@ -66,20 +71,6 @@ def svg(chart: Chart, panels: int) -> Markup:
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     drawing = text.getvalue()
     return Markup(re.sub(r' xmlns(:xlink)?="[^"]*"', "", drawing[drawing.index("<svg") :], count=2))
-
-
-def cell(value: Any, spec: str = "") -> str:
-    """A value as a reader would write it."""
-    if isinstance(value, bool | np.bool_):
-        return "yes" if value else "no"
-    if value is None or value is pd.NA or (isinstance(value, float) and not math.isfinite(value)):
-        return "\N{EN DASH}"
-    if not isinstance(value, int | float | np.number):
-        return str(value)
-    size = abs(float(value))
-    if size < 1e12 and (size >= 1000 or size.is_integer()):
-        return format(value, spec or ",.0f")
-    return format(value, spec or (".3g" if size < 1 else ".4g"))
 
 
 def _portable(data: Any, withheld: bool, key: str = "") -> Any:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from scenarios.outcome import Chart, Grid
+from scenarios.report.outcome import Chart, Grid
 from scenarios.report.style import GREY, INK, colour
-from sim.models.spec import Array
-from sim.models.uncertainty import Z, wilson
+from sim.core.spec import Array
+from sim.core.uncertainty import Z, wilson
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

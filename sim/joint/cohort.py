@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import simpy
 
+from sim.core.errors import InputError
+from sim.core.spec import Array
+from sim.core.streams import RngLike, as_streams
+from sim.core.terms import linear
 from sim.joint.hazards import Hazards
-from sim.models.errors import InputError
-from sim.models.joint import TIME, JointModel, Schedule
+from sim.models.joint.model import TIME, JointModel, Schedule
 from sim.models.population import Population
-from sim.models.spec import Array
-from sim.models.streams import RngLike, as_streams
-from sim.models.terms import linear
 
 MAX_PEOPLE = 10_000_000
 MAX_ROUNDS = 20_000

@@ -5,9 +5,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.polynomial import legendre
 
-from sim.models.errors import InputError
-from sim.models.joint import JointModel, Shapes
-from sim.models.spec import Array
+from sim.core.errors import InputError
+from sim.core.spec import Array
+from sim.models.joint.model import JointModel, Shapes
 
 NODES, WEIGHTS = legendre.leggauss(16)
 TO_SERIES = np.linalg.inv(legendre.legvander(NODES, len(NODES) - 1))

@@ -1,9 +1,10 @@
-from .cohort import CohortModel as CohortModel
-from .errors import InputError as InputError
-from .joint import JointModel as JointModel
+from .claims.cohort import CohortModel as CohortModel
+from .joint.model import JointModel as JointModel
+from .model import Clock as Clock
+from .model import InputError as InputError
 from .model import Model as Model
 from .model import Rate as Rate
-from .network import Network as Network
-from .phase_type import PhaseType as PhaseType
 from .population import Population as Population
-from .stay_law import StayLaw as StayLaw
+from .stays.phase_type import PhaseType as PhaseType
+from .stays.stay_law import StayLaw as StayLaw
+from .wards.network import Network as Network

@@ -9,11 +9,14 @@ import pandas as pd
 import tomli_w
 from pydantic import Field
 
-from sim.models.errors import InputError, suggest
+from sim.core.clock import Clock as Clock
+from sim.core.errors import InputError as InputError
+from sim.core.errors import suggest
+from sim.core.spec import Array, NonNegative, Spec
+from sim.core.terms import Effects, columns_of, labels, linear
+from sim.core.toml_files import atomically, located_in, read_toml
+from sim.core.uncertainty import Link, Uncertainty, interval_table
 from sim.models.population import Population
-from sim.models.spec import Array, NonNegative, Spec, atomically, read_toml
-from sim.models.terms import Effects, columns_of, labels, linear
-from sim.models.uncertainty import Link, Uncertainty, interval_table
 
 FORMAT_VERSION = 1
 
@@ -66,7 +69,12 @@ class Model(Spec):
     """Every level of each categorical covariate, so that an unknown one is not taken for the reference."""
     population: Population | None = None
     """The case mix of the data that it was fitted to."""
+    clock: Clock | None = None
+    """The unit of time of the data that it was fitted to and, if they were dated, the date of time 0."""
+    warnings: tuple[str, ...] = ()
+    """What is known against the fit. Every report that is built on the model repeats it."""
     uncertainty: Uncertainty | None = None
+    """The covariance of a fit's estimates."""
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:
@@ -78,13 +86,12 @@ class Model(Spec):
         if Path(path).is_dir() or Path(path).suffix.lower() in (".csv", ".xlsx", ".parquet"):
             raise InputError(f"{path} is not a model. Name the model.toml that `truthbed fit` wrote.")
         data = read_toml(Path(path))
-        try:
+        with located_in(Path(path)):
             data = current_format(data)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-        if data.get("kind", wanted := cls.model_fields["kind"].default) != wanted or "file" in data:
-            raise InputError(f"{path} does not hold a {wanted} model. Name a file that does.")
-        return cls.parse(data, str(path))
+            wanted = cls.model_fields["kind"].default
+            if data.get("kind", wanted) != wanted or "file" in data:
+                raise InputError(f"it does not hold a {wanted} model.", "Name a file that does.")
+            return cls.parse(data)
 
     def save(self, path: str | Path) -> None:
         """Write the model, with the covariance of its estimates, as TOML."""

@@ -8,10 +8,10 @@ import pandas as pd
 from pydantic import Field, model_validator
 from scipy import special
 
-from sim.models.errors import suggest
-from sim.models.expressions import expression
-from sim.models.spec import Array, Positive, Probability, Shares, Spec
-from sim.models.terms import labels
+from sim.core.errors import suggest
+from sim.core.expressions import expression
+from sim.core.spec import Array, Positive, Probability, Shares, Spec
+from sim.core.terms import labels
 
 MAX_CASES = 20_000
 

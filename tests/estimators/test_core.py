@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from scipy import optimize, special
 
-from estimators.formulas import Design
-from estimators.optimiser import Bounds, Score, maximise
-from estimators.tables import People, Table
+from estimators.core.formulas import Design
+from estimators.core.optimiser import Bounds, Score, maximise
+from estimators.core.tables import People, Table
 from sim.models import InputError
 
 TABLE = Table(

@@ -16,7 +16,7 @@ from estimators import (
     predict_survival,
     prediction_accuracy,
 )
-from estimators.joint import fitting
+from estimators.joint import estimator as fitting
 from estimators.joint.options import choose_knots
 from sim import simulate_joint
 from sim.models import InputError, JointModel

@@ -11,18 +11,18 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from estimators.joint.fitting import LADDER
+from estimators.core.tables import Table
+from estimators.joint.estimator import LADDER
 from estimators.joint.likelihood import Likelihood
 from estimators.joint.problem import Problem
 from estimators.mmmpp.decoding import log_likelihood
-from estimators.mmmpp.fitting import fit_mmmpp
+from estimators.mmmpp.estimator import fit_mmmpp
 from estimators.mmmpp.likelihood import Likelihood as CohortLikelihood
-from estimators.phase_type.fitting import _Problem
+from estimators.phase_type.estimator import _Problem
 from estimators.phase_type.layout import Layout
 from estimators.phase_type.options import Options
-from estimators.tables import Table
 from sim import strategies
-from sim.models.errors import InputError
+from sim.core.errors import InputError
 
 units = st.sampled_from([7, 1 / 24, 365.25])
 
@@ -145,7 +145,7 @@ class TestCohort:
     def test_gradient(self, case, seed):
         tables, model = case
         marks = {name: mark.family for name, mark in model.marks.items()}
-        stopped = mock.patch("estimators.mmmpp.fitting.search", side_effect=InterruptedError)
+        stopped = mock.patch("estimators.mmmpp.estimator.search", side_effect=InterruptedError)
         with stopped as search, suppress(InterruptedError, InputError):
             fit_mmmpp(*tables, len(model.states), marks=marks, recorded=model.recorded)
         assume(search.called)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from estimators.mortality.fit import claims_features
-from estimators.tables import TableError
+from estimators.core.tables import TableError
+from estimators.mortality.estimator import claims_features
 
 PEOPLE = pd.DataFrame({"id": ["c", "a", "b"], "exit": [1200, 1200, 500], "died": [0, 0, 1]})
 

@@ -11,10 +11,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from estimators.mortality.cohort import Cohort
-from estimators.mortality.fit import compare_mortality, fit_mortality
+from estimators.mortality.estimator import compare_mortality, fit_mortality
 from estimators.mortality.options import Period, Training
-from sim.models.errors import InputError
-from sim.models.streams import Streams
+from sim.core.errors import InputError
+from sim.core.streams import Streams
 
 
 @cache

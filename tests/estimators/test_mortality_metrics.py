@@ -6,10 +6,10 @@ from scipy import sparse, special, stats
 from sklearn import metrics as reference
 from sklearn.linear_model import Lasso, LogisticRegression
 
+from estimators.evaluation.discrimination import auc
 from estimators.mortality.cohort import staying_weights
 from estimators.mortality.funnel import lasso_order
 from estimators.mortality.metrics import Predictions
-from estimators.scoring import auc
 
 
 @given(st.integers(0, 10_000))

@@ -16,9 +16,9 @@ from scenarios.kinds.capacity.controls import busy_spells
 from scenarios.kinds.capacity.estimates import Averager, Sums
 from scenarios.kinds.capacity.tally import BLOCK, Block, Count, Run
 from sim import simulate_network, simulate_stays, strategies
-from sim.flow.plan import Plan
+from sim.core.streams import Streams
 from sim.models import Network, PhaseType
-from sim.models.streams import Streams
+from sim.wards.plan import Plan
 
 LOGNORMAL, EXPONENTIAL = {"lognormal": {"mean": 2, "sd": 3}}, {"exponential": {"mean": 2}}
 

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import scenarios
-from scenarios.checks import Check, judge
-from scenarios.outcome import Outcome
+from scenarios.checks.check import Check, judge
 from scenarios.recovery import RecoveryScenario
+from scenarios.report.outcome import Outcome
 
 
 class Means(RecoveryScenario):

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import scenarios
+from scenarios.execution.runner import Runner
 from scenarios.kinds.joint import simulated
 from scenarios.recovery import RecoveryScenario
-from scenarios.runner import Runner
 from sim.models import InputError
 
 SMALL = {

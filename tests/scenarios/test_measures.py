@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import scenarios
 from scenarios import Estimates, performance
-from sim.models.errors import InputError
+from sim.core.errors import InputError
 
 NAN = np.nan
 

@@ -9,10 +9,10 @@ import scenarios
 from estimators.mortality import pipeline
 from estimators.mortality.cohort import Cohort
 from run_scenario import main
-from scenarios.checks import judge
+from scenarios.checks.check import judge
 from scenarios.kinds.mortality import truth, verdicts
 from scenarios.kinds.mortality.settings import Pattern
-from sim.models.errors import InputError
+from sim.core.errors import InputError
 
 NULL = {
     "kind": "mortality",

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 import scenarios
-from scenarios.kinds.prediction.scenario import yearly_counts
-from sim.models.cohort import YEAR
-from sim.models.errors import InputError
+from scenarios.kinds.prediction.simulated import yearly_counts
+from sim.core.errors import InputError
+from sim.models.claims.cohort import YEAR
 
 PREDICTING = "Predicting from yearly counts"
 

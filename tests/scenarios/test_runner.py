@@ -12,12 +12,12 @@ import pytest
 from scipy import stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from scenarios import runner as running
+from scenarios.execution import runner as running
 from scenarios.execution.fingerprint import fingerprint
 from scenarios.execution.folder import Folder
-from scenarios.runner import Runner
-from sim.models.errors import InputError
-from sim.models.streams import Streams
+from scenarios.execution.runner import Runner
+from sim.core.errors import InputError
+from sim.core.streams import Streams
 
 
 def draw(streams):

@@ -9,8 +9,8 @@ import scenarios
 from scenarios import Study
 from scenarios.kinds.study.trial import estimates_of
 from scenarios.running import default_folder
-from sim.models.errors import InputError
-from sim.models.streams import Streams
+from sim.core.errors import InputError
+from sim.core.streams import Streams
 
 
 def sample(rng, n=20, mean=1.0):

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sim import simulate_network, strategies
-from sim.flow.patients import draw_patients
-from sim.flow.plan import Plan
+from sim.core.streams import Streams
 from sim.models import Network
-from sim.models.streams import Streams
+from sim.wards.patients import draw_patients
+from sim.wards.plan import Plan
 
 NEVER = pytest.approx(np.nan, nan_ok=True)
 

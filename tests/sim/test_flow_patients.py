@@ -6,11 +6,11 @@ import pytest
 from scipy import integrate, linalg, stats
 
 from sim import simulate_network, simulate_stays
-from sim.flow.engine import run_flow
-from sim.flow.patients import draw_patients
-from sim.flow.plan import Plan
+from sim.core.streams import Streams
 from sim.models import InputError, Network, PhaseType
-from sim.models.streams import Streams
+from sim.wards.engine import run_flow
+from sim.wards.patients import draw_patients
+from sim.wards.plan import Plan
 
 # Each test of a law would fail a right sampler for 1 seed in 10,000.
 RARE = 1e-4

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from sim.models import PhaseType
-from sim.phases import walk_phases
+from sim.wards.phases import walk_phases
 
 PATIENTS = pd.DataFrame(index=range(20_000))
 

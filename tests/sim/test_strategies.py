@@ -8,9 +8,9 @@ from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
 
 from sim import strategies
-from sim.cohort.process import simulate_cohort
-from sim.flow import simulate_network, simulate_stays
+from sim.claims.process import simulate_cohort
 from sim.joint.cohort import simulate_joint
+from sim.wards import simulate_network, simulate_stays
 
 MODELS = {
     "phase type": strategies.phase_types(covariates=True),

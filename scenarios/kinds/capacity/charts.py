@@ -9,9 +9,9 @@ from scenarios.kinds.capacity.experiment import Result
 from scenarios.kinds.capacity.questions import describe
 from scenarios.kinds.capacity.search import Search
 from scenarios.kinds.capacity.tally import Block
-from scenarios.outcome import Chart
+from scenarios.report.outcome import Chart
 from scenarios.report.style import GREY, INK, colour
-from sim.flow.plan import Plan
+from sim.wards.plan import Plan
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

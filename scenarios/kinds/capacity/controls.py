@@ -7,10 +7,10 @@ import numpy as np
 from scipy import special
 
 from scenarios.kinds.capacity.theory import demand_of, due
-from sim.flow.patients import Patients
-from sim.flow.plan import Plan
-from sim.models.spec import Array
-from sim.models.traffic import poisson_pmf
+from sim.core.spec import Array
+from sim.models.wards.traffic import poisson_pmf
+from sim.wards.patients import Patients
+from sim.wards.plan import Plan
 
 # A queue remembers the work that came in over about this many mean stays.
 MEMORY = 8

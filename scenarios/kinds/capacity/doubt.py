@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from scenarios.kinds.capacity.tally import Run
-from sim.models.phase_type import PhaseType
+from sim.core.spec import Array
 from sim.models.population import Population
-from sim.models.spec import Array
+from sim.models.stays.phase_type import PhaseType
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from scenarios.kinds.capacity.tally import BLOCK, ROW, Block
-from sim.models.spec import Array
+from sim.core.spec import Array
 
 MAX_BATCHES = 200
 BATCHES_PER_CONTROL = 10

@@ -8,18 +8,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from scenarios.execution.runner import Runner
 from scenarios.kinds.capacity import theory
 from scenarios.kinds.capacity.doubt import Doubt, fitted_stays
 from scenarios.kinds.capacity.estimates import Estimate, Sums
 from scenarios.kinds.capacity.horizon import Horizon
 from scenarios.kinds.capacity.questions import Precision, describe, impossible
-from scenarios.kinds.capacity.scenario import Variant
+from scenarios.kinds.capacity.simulated import Variant
 from scenarios.kinds.capacity.summary import Key, Summary
 from scenarios.kinds.capacity.tally import BLOCK, Block, Count, Run
-from scenarios.runner import Runner
-from sim.models.errors import InputError
-from sim.models.spec import Array
-from sim.models.uncertainty import Z
+from sim.core.errors import InputError
+from sim.core.spec import Array
+from sim.core.uncertainty import Z
 
 NUDGED_REPLICATIONS = 20
 OF_QUEUES = ("mean_wait", "mean_wait_if_waiting", "mean_queue")

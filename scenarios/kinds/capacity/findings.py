@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from scenarios.checks import Check
+from scenarios.checks.check import Check
+from scenarios.execution.runner import Runner
 from scenarios.kinds.capacity import theory
 from scenarios.kinds.capacity.doubt import doubts
 from scenarios.kinds.capacity.estimates import Estimate
 from scenarios.kinds.capacity.experiment import Experiment, Result
 from scenarios.kinds.capacity.horizon import Horizon
 from scenarios.kinds.capacity.questions import BASE, Expected, describe
-from scenarios.kinds.capacity.scenario import CapacityScenario, Variant
 from scenarios.kinds.capacity.search import Search, find_beds
+from scenarios.kinds.capacity.simulated import CapacityScenario, Variant
 from scenarios.kinds.capacity.summary import Summary
 from scenarios.kinds.capacity.tally import Count
-from scenarios.runner import Runner
-from sim.models.errors import InputError
+from sim.core.errors import InputError
 
 SHORT_WARM_UP = 0.75
 """Below this share of the warm-up needed, the report warns and the steady state is not checked."""

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from scenarios.kinds.capacity.questions import BASE
-from scenarios.kinds.capacity.scenario import CapacityScenario, Variant
+from scenarios.kinds.capacity.simulated import CapacityScenario, Variant
 from scenarios.kinds.capacity.sources import CohortSource, Replay, covariates_read
 from scenarios.kinds.capacity.tally import Run
 from scenarios.kinds.capacity.theory import keeps_everyone, overloaded
-from sim.flow.plan import Plan
-from sim.models.errors import InputError
-from sim.models.streams import Streams
+from sim.core.errors import InputError
+from sim.core.streams import Streams
+from sim.wards.plan import Plan
 
 DEFAULT_DAYS = 1825
 PILOT_PATIENTS, PILOT_RUNS = 10_000, 8

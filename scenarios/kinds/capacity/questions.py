@@ -4,8 +4,8 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from sim.models.network import UNLIMITED, Pathway
-from sim.models.spec import NonNegative, Positive, Spec
+from sim.core.spec import NonNegative, Positive, Spec
+from sim.models.wards.network import UNLIMITED, Pathway
 
 BASE = "base"
 EVERYWHERE = "(all)"

@@ -20,7 +20,7 @@ from scenarios.kinds.capacity.questions import (
 from scenarios.kinds.capacity.tables import all_tables
 from scenarios.kinds.capacity.what_ifs import swept
 from scenarios.kinds.capacity.wording import pressure, served_wards, span
-from scenarios.outcome import Figure, Grid, Outcome, Section
+from scenarios.report.outcome import Figure, Grid, Outcome, Section
 
 Blocks = Iterator[str | Figure | Grid]
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from scenarios.kinds.capacity.experiment import Experiment, Interval, Result
 from scenarios.kinds.capacity.questions import BASE, Goal, describe
-from scenarios.kinds.capacity.scenario import Variant
-from sim.models.timetable import MAX_BEDS
-from sim.models.traffic import erlang_b
+from scenarios.kinds.capacity.simulated import Variant
+from sim.models.wards.timetable import MAX_BEDS
+from sim.models.wards.traffic import erlang_b
 
 NEIGHBOURS, MOST_NEIGHBOURS = 2, 8
 

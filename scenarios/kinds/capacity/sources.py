@@ -11,14 +11,14 @@ from pydantic import Field, model_validator
 
 from scenarios.files.source import DataFile
 from scenarios.files.stack import ColumnType, Rows
-from sim.cohort.design import CohortDesign
-from sim.models import terms
-from sim.models.cohort import CohortModel
-from sim.models.errors import InputError, suggest
-from sim.models.network import Arrivals, Pathway
-from sim.models.spec import NonNegative, Spec
-from sim.models.streams import Streams
-from sim.models.timetable import YEAR
+from sim.claims.design import CohortDesign
+from sim.core import terms
+from sim.core.errors import InputError, suggest
+from sim.core.spec import NonNegative, Spec
+from sim.core.streams import Streams
+from sim.models.claims.cohort import CohortModel
+from sim.models.wards.network import Arrivals, Pathway
+from sim.models.wards.timetable import YEAR
 
 COHORT_TOTALS = ("deaths", "person_years", "programme_cost", "claims_cost")
 _REACHED = "reached by a programme"
@@ -65,7 +65,7 @@ class CohortSource(Spec):
 
     def draw(self, streams: Streams, warm_up: float, days: float) -> tuple[pd.DataFrame, list[float]]:
         """The admissions, with each person's covariates on the day; and `COHORT_TOTALS`."""
-        from sim.cohort.process import simulate_cohort
+        from sim.claims.process import simulate_cohort
 
         population = self.design.population or self.model.population
         interventions = self.design.interventions
@@ -128,9 +128,11 @@ class Replay:
         if not len(table):
             raise InputError(f"{file.file}: there are no arrivals. Give a row for each.")
         if "los" in table:
-            rows.refuse(table["los"] < 0, "'los' is {}. Give a number of days from 0 up.", "los")
+            rows.refuse(table["los"] < 0, "'los' is {}. Give a number of days from 0 up.", showing="los")
         if table["time"].dtype.kind != "M":
-            rows.refuse(table["time"] < 0, "'time' is {}. Count the days from the start of the run.", "time")
+            rows.refuse(
+                table["time"] < 0, "'time' is {}. Count the days from the start of the run.", showing="time"
+            )
             return cls(table, None)
         first = table["time"].min().normalize()
         return cls(table.assign(time=(table["time"] - first) / pd.Timedelta(days=1)), first.date())
@@ -170,19 +172,21 @@ class Census(DataFile):
         )
         _refuse_gaps(rows, ["days", "ward", "class", *covariates])
         table: Any = rows.frame.copy()
-        rows.refuse(table["days"] < 0, "'days' is {}. Give the days spent so far, from 0 up.", "days")
+        rows.refuse(table["days"] < 0, "'days' is {}. Give the days spent so far, from 0 up.", showing="days")
         for column, names in (("ward", network.wards), ("class", network.arrivals)):
             if column in table:
                 spellings = {name.casefold(): name for name in names} | {name: name for name in names}
                 given = table[column].astype(str)
                 table[column] = given.map(spellings).fillna(given.str.casefold().map(spellings))
                 rows.refuse(
-                    table[column].isna(), f"'{column}' is {{}}. Choose from: {', '.join(names)}.", column
+                    table[column].isna(),
+                    f"'{column}' is {{}}. Choose from: {', '.join(names)}.",
+                    showing=column,
                 )
         if "waiting" in table:
             words = (
                 table["waiting"].astype(object).fillna(0).astype(str).str.casefold().str.removesuffix(".0")
             )
             table["waiting"] = words.map({"1": 1, "yes": 1, "y": 1, "0": 0, "no": 0, "n": 0})
-            rows.refuse(table["waiting"].isna(), "'waiting' is {}. Write yes or no.", "waiting")
+            rows.refuse(table["waiting"].isna(), "'waiting' is {}. Write yes or no.", showing="waiting")
         return table

@@ -12,9 +12,9 @@ from scenarios.kinds.capacity.findings import Findings
 from scenarios.kinds.capacity.questions import BASE
 from scenarios.kinds.capacity.sources import Source
 from scenarios.kinds.capacity.wording import goal_text
-from scenarios.outcome import Figure, Grid, Section
-from sim.flow.plan import Plan
-from sim.models.errors import listing
+from scenarios.report.outcome import Figure, Grid, Section
+from sim.core.errors import listing
+from sim.wards.plan import Plan
 
 
 def _source(source: Source) -> str:

@@ -11,8 +11,8 @@ from scenarios.kinds.capacity.questions import EVERYWHERE, QUANTILES
 from scenarios.kinds.capacity.sources import COHORT_TOTALS, CohortSource
 from scenarios.kinds.capacity.tally import Block, Count, Run
 from scenarios.kinds.capacity.theory import due
-from sim.models.network import Beds
-from sim.models.spec import Array
+from sim.core.spec import Array
+from sim.models.wards.network import Beds
 
 Key = tuple[str, str | None, str]
 """A ward or pool, a class or None for all of them, and a measure."""

@@ -13,7 +13,7 @@ from scenarios.kinds.capacity.findings import Findings
 from scenarios.kinds.capacity.questions import BASE
 from scenarios.kinds.capacity.tally import Block
 from scenarios.kinds.capacity.theory import demand_of
-from sim.models.traffic import erlang_b, erlang_c
+from sim.models.wards.traffic import erlang_b, erlang_c
 
 FAN = (0.05, 0.25, 0.5, 0.75, 0.95)
 MAX_DEMAND_ROWS = 60

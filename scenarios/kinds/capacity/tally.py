@@ -10,11 +10,11 @@ import pandas as pd
 from scenarios.kinds.capacity.controls import busy_spells
 from scenarios.kinds.capacity.questions import Target
 from scenarios.kinds.capacity.sources import COHORT_TOTALS, CohortSource, Replay
-from sim.flow.engine import GAVE_UP, TURNED_AWAY, Flow, run_flow
-from sim.flow.patients import Adjust, draw_patients
-from sim.flow.plan import Plan
-from sim.models.spec import Array
-from sim.models.streams import Streams
+from sim.core.spec import Array
+from sim.core.streams import Streams
+from sim.wards.engine import GAVE_UP, TURNED_AWAY, Flow, run_flow
+from sim.wards.patients import Adjust, draw_patients
+from sim.wards.plan import Plan
 
 MAX_SNAPSHOTS = 200
 ROW, BLOCK = 2**28, 2**56

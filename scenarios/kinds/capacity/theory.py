@@ -8,10 +8,10 @@ import numpy as np
 from scipy import special
 
 from scenarios.kinds.capacity.questions import Target
-from sim.flow.plan import Access, Plan
-from sim.models.spec import Array
-from sim.models.timetable import YEAR
-from sim.models.traffic import erlang_b, erlang_c
+from sim.core.spec import Array
+from sim.models.wards.timetable import YEAR
+from sim.models.wards.traffic import erlang_b, erlang_c
+from sim.wards.plan import Access, Plan
 
 
 class Exact(NamedTuple):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from sim.models.errors import suggest
+from sim.core.errors import suggest
 
 MAX_WHAT_IFS = 200
 NAMED = ("arrivals", "wards", "pools")

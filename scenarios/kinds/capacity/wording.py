@@ -8,8 +8,8 @@ from scenarios.kinds.capacity.experiment import Result
 from scenarios.kinds.capacity.findings import Findings
 from scenarios.kinds.capacity.questions import BASE, EVERYWHERE, Goal, counted, describe, impossible, show
 from scenarios.kinds.capacity.search import Search
-from scenarios.outcome import KeyFigure
-from sim.models.errors import listing
+from scenarios.report.outcome import KeyFigure
+from sim.core.errors import listing
 
 PRESSURES = {
     "p_turned_away": "are turned away",

@@ -1,6 +1,6 @@
 """Claims cohorts: recovering a known one, and fitting a user's."""
 
-from scenarios.kinds.claims.fitting import FitClaims
-from scenarios.kinds.claims.scenario import ClaimsScenario
+from scenarios.kinds.claims.fitted import FitClaims
+from scenarios.kinds.claims.simulated import ClaimsScenario
 
 SCENARIOS = {"claims": ClaimsScenario, "fit_claims": FitClaims}

@@ -10,12 +10,12 @@ from scipy import special
 from estimators.mmmpp.records import Records
 from scenarios.kinds.claims.comparison import waits
 from scenarios.kinds.claims.states import Clock
-from scenarios.outcome import Chart, Figure
+from scenarios.report.outcome import Chart, Figure
 from scenarios.report.style import GREY, INK, colour
-from sim.cohort.process import Cohort, state_at
-from sim.models.cohort import CohortModel
-from sim.models.marks import COUNTS
-from sim.models.spec import Array
+from sim.claims.process import Cohort, state_at
+from sim.core.spec import Array
+from sim.models.claims.cohort import CohortModel
+from sim.models.claims.marks import COUNTS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

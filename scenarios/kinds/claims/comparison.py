@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from estimators.fit import Fit, model_of
+from estimators.core.fit import Fit, model_of
 from estimators.mmmpp.decoding import records_under
 from estimators.mmmpp.records import Records
-from sim.cohort.process import Cohort, simulate_cohort
-from sim.models.cohort import CohortModel
-from sim.models.marks import AMOUNTS
-from sim.models.spec import Array
-from sim.models.streams import RngLike, as_streams
+from sim.claims.process import Cohort, simulate_cohort
+from sim.core.spec import Array
+from sim.core.streams import RngLike, as_streams
+from sim.models.claims.cohort import CohortModel
+from sim.models.claims.marks import AMOUNTS
 
 MOST_LEVELS = 10
 

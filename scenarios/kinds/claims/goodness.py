@@ -6,13 +6,13 @@ from scipy import special
 
 from estimators.mmmpp.decoding import residuals_of
 from estimators.mmmpp.records import Records
-from scenarios.checks import FALSE_FAILURE
+from scenarios.checks.check import FALSE_FAILURE
 from scenarios.kinds.claims import charts
 from scenarios.kinds.claims.comparison import Twin
 from scenarios.kinds.claims.states import Clock, plain
-from scenarios.outcome import Figure, Grid, Section
-from sim.models.cohort import CohortModel
-from sim.models.streams import Streams
+from scenarios.report.outcome import Figure, Grid, Section
+from sim.core.streams import Streams
+from sim.models.claims.cohort import CohortModel
 
 MOST_CONTACTS = 200_000
 REPLICATIONS = 20

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from scenarios.outcome import Grid
-from sim.models.chains import CONTACT, DEATH, time_in_states
-from sim.models.cohort import YEAR, CohortModel
-from sim.models.marks import AMOUNTS, parent_of
-from sim.models.spec import Array
-from sim.models.uncertainty import Link
+from scenarios.report.outcome import Grid
+from sim.core.spec import Array
+from sim.core.uncertainty import Link
+from sim.models.claims.chains import CONTACT, DEATH, time_in_states
+from sim.models.claims.cohort import YEAR, CohortModel
+from sim.models.claims.marks import AMOUNTS, parent_of
 
 Groups = Mapping[str, Mapping[str, float | str]]
 NEGLIGIBLE = 1e-9

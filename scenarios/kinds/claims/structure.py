@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from estimators.formulas import formula_columns
+from estimators.core.formulas import formula_columns
 from estimators.mmmpp.options import GROUPS, MmmppOptions
-from sim.models.chains import CONTACT
-from sim.models.cohort import CohortModel
-from sim.models.marks import ALL
-from sim.models.terms import Effects, columns_of
+from sim.core.terms import Effects, columns_of
+from sim.models.claims.chains import CONTACT
+from sim.models.claims.cohort import CohortModel
+from sim.models.claims.marks import ALL
 
 
 def _union(groups: Iterable[Effects]) -> list[str]:

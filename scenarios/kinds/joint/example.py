@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
-from estimators.fit import Fit
+from estimators.core.fit import Fit
 from estimators.joint.prediction import predict_marker, predict_survival
-from scenarios.outcome import Chart, Figure, Grid, Section
+from scenarios.report.outcome import Chart, Figure, Grid, Section
 from scenarios.report.style import GREY, colour
-from sim.models.joint import JointModel
-from sim.models.spec import NonNegative, Positive, Spec
-from sim.models.streams import Streams
+from sim.core.spec import NonNegative, Positive, Spec
+from sim.core.streams import Streams
+from sim.models.joint.model import JointModel
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

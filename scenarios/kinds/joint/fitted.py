@@ -7,25 +7,26 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from estimators.fit import Fit
+from estimators.core.fit import Fit
+from estimators.core.tables import People, Table
 from estimators.joint.accuracy import prediction_accuracy
 from estimators.joint.bayes import fit_joint_bayes
 from estimators.joint.data import JointData
-from estimators.joint.fitting import WORDS, compare_associations, fit_joint, fit_separate
+from estimators.joint.estimator import WORDS, compare_associations, fit_joint, fit_separate
 from estimators.joint.options import JointOptions
-from estimators.tables import People, Table
-from scenarios.checks import Check
-from scenarios.files.fitting import FitScenario
+from scenarios.checks.check import Check
+from scenarios.execution.runner import Runner
+from scenarios.fit_scenario import FitScenario
 from scenarios.kinds.joint import report
 from scenarios.kinds.joint.example import Example, default_window
-from scenarios.outcome import KeyFigure, Outcome, Section
 from scenarios.report.fits import fit_section
-from scenarios.runner import Runner
+from scenarios.report.outcome import KeyFigure, Outcome, Section
+from sim.core.clock import Clock
+from sim.core.errors import InputError
+from sim.core.spec import NonNegative, Positive
+from sim.core.streams import Streams
 from sim.joint.cohort import simulate_joint
-from sim.models.errors import InputError
-from sim.models.joint import JointModel
-from sim.models.spec import NonNegative, Positive
-from sim.models.streams import Streams
+from sim.models.joint.model import JointModel
 
 COMPARE_UP_TO = 20_000
 """With more people, the other associations are fitted only if asked for."""
@@ -76,11 +77,10 @@ class JointFitScenario(FitScenario):
     def covariates(self) -> list[str]:
         return [] if self.fit.response else self.columns()
 
-    def analyse(self, tables: Mapping[str, pd.DataFrame], runner: Runner) -> Outcome:
+    def analyse(self, tables: Mapping[str, pd.DataFrame], clock: Clock, runner: Runner) -> Outcome:
         given, options = (tables["measurements"], tables["people"]), dict(self.fit)
         fit, separate = fit_joint(*given, **options), fit_separate(*given, **options)
-        dated = any(table.attrs.get("years_since_entry") for table in given)
-        unit, streams = "years since entry" if dated else self.time_unit, Streams(self.seed)
+        unit, streams = "years since entry" if clock.since_entry else self.time_unit, Streams(self.seed)
         measurements, people = _as_fitted(fit.model, tables)
         phrases, keys = _hazard_ratios(fit)
         among = f"{fit.nobs:,} people, of whom {people['died'].sum():,} died"

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from estimators.fit import Fit
+from estimators.core.fit import Fit
 from estimators.joint.accuracy import Accuracy, kaplan_meier
 from estimators.joint.bayes import Posterior
 from scenarios.kinds.joint.example import time_label
-from scenarios.outcome import Chart, Figure, Grid, Section
+from scenarios.report.outcome import Chart, Figure, Grid, Section
 from scenarios.report.style import GREY, colour
-from sim.models.errors import listing
-from sim.models.joint import JointModel
-from sim.models.spec import Array
+from sim.core.errors import listing
+from sim.core.spec import Array
+from sim.models.joint.model import JointModel
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,21 +9,21 @@ import pandas as pd
 from pydantic import Field, model_validator
 from scipy import special
 
-from estimators.fit import Fit
+from estimators.core.fit import Fit
 from estimators.joint.accuracy import prediction_accuracy
-from estimators.joint.fitting import fit_joint, fit_separate
+from estimators.joint.estimator import fit_joint, fit_separate
 from estimators.joint.options import JointOptions
-from scenarios.checks import FALSE_FAILURE, Check
+from scenarios.checks.check import FALSE_FAILURE, Check
+from scenarios.execution.runner import Runner
 from scenarios.kinds.joint import report
 from scenarios.kinds.joint.example import Example, default_window
-from scenarios.outcome import KeyFigure, Outcome
 from scenarios.recovery import RecoveryScenario, converged
-from scenarios.runner import Runner
+from scenarios.report.outcome import KeyFigure, Outcome
+from sim.core.spec import NonNegative, Positive, Spec
+from sim.core.streams import Streams
 from sim.joint.cohort import MAX_PEOPLE, check_size, simulate_joint
-from sim.models.joint import JointModel, Schedule
+from sim.models.joint.model import JointModel, Schedule
 from sim.models.population import Population
-from sim.models.spec import NonNegative, Positive, Spec
-from sim.models.streams import Streams
 
 ENOUGH_DEATHS = 400
 RUNS_TO_SHOW = 30

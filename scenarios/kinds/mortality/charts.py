@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from estimators.mortality.options import DESIGNS, LEARNERS, WindowDesign
-from scenarios.outcome import Chart, Figure
+from scenarios.report.outcome import Chart, Figure
 from scenarios.report.style import GREY, INK, colour
 
 if TYPE_CHECKING:

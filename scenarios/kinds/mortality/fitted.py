@@ -7,14 +7,15 @@ from typing import ClassVar, Literal
 import pandas as pd
 from pydantic import Field
 
-from estimators.formulas import formula_columns
+from estimators.core.formulas import formula_columns
 from estimators.mortality.options import DESIGNS, YEAR, Distance, FollowUp, Period
-from scenarios.files.fitting import FitScenario, date_of, time_of
+from scenarios.execution.runner import Runner
+from scenarios.fit_scenario import FitScenario
 from scenarios.kinds.mortality.settings import Learning
-from scenarios.outcome import Outcome, Section
-from scenarios.runner import Runner
-from sim.models.errors import InputError
-from sim.models.streams import Streams
+from scenarios.report.outcome import Outcome, Section
+from sim.core.clock import Clock
+from sim.core.errors import InputError
+from sim.core.streams import Streams
 
 
 class Prediction(Learning):
@@ -39,9 +40,9 @@ class FitMortalityScenario(FitScenario):
     def columns(self) -> list[str]:
         return formula_columns(self.fit.covariates or "")
 
-    def analyse(self, tables: Mapping[str, pd.DataFrame], runner: Runner) -> Outcome:
+    def analyse(self, tables: Mapping[str, pd.DataFrame], clock: Clock, runner: Runner) -> Outcome:
         from estimators.mortality.cohort import Cohort
-        from estimators.mortality.fit import compare, paper_periods
+        from estimators.mortality.estimator import compare, paper_periods
         from scenarios.kinds.mortality import sections
         from scenarios.kinds.mortality.charts import NAMES
 
@@ -51,7 +52,7 @@ class FitMortalityScenario(FitScenario):
             )
         options, streams = self.fit, Streams(self.seed)
         cohort = Cohort.read(tables["events"], tables["people"], options, streams)
-        index = None if options.index_time is None else time_of(tables, options.index_time)
+        index = None if options.index_time is None else clock.time_of(options.index_time)
         period = Period(index_time=index, follow_up=options.follow_up, distance=options.distance)
         grid = paper_periods(cohort, self.years, list(DESIGNS)) if self.years else []
         both = [period.replace(design=design) for design in DESIGNS]
@@ -64,7 +65,7 @@ class FitMortalityScenario(FitScenario):
             ).table()
 
         def day(time: float) -> str:
-            return str(date_of(tables, time) or f"day {time:g}")
+            return str(clock.date_of(time) or f"day {time:g}")
 
         found = fit.table.loc["auc"]
         verdict = "" if found["low"] > 0.5 or found["estimate"] == 1 else " That is no clear gain on chance."

@@ -6,7 +6,7 @@ from estimators.mortality.options import DESIGNS, LEARNERS
 from estimators.mortality.pipeline import Trial
 from scenarios.kinds.mortality import charts
 from scenarios.kinds.mortality.charts import MEASURES, NAMES
-from scenarios.outcome import Figure, Grid, KeyFigure, Section
+from scenarios.report.outcome import Figure, Grid, KeyFigure, Section
 
 TWO_DESIGNS = (
     "Prospective windows end on one index date for everyone, as they must for a real prediction. "

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from estimators.mmmpp.options import MAX_FITTED_STATES
 from estimators.mortality.options import LEARNERS, LearnerName, Training
-from sim.models.spec import NonNegative, Probability, Spec
+from sim.core.spec import NonNegative, Probability, Spec
 
 # Further states are often close to one another, and take several times as long to fit.
 USUAL_STATES = 4

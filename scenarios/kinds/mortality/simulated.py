@@ -6,16 +6,16 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from estimators.mortality.options import FollowUp
+from scenarios.execution.runner import Runner
 from scenarios.kinds.mortality.settings import HiddenStates, Learning, Pattern
-from scenarios.outcome import Outcome
-from scenarios.runner import Runner
+from scenarios.report.outcome import Outcome
 from scenarios.scenario import Scenario
-from sim.cohort.design import MAX_PEOPLE, CohortDesign
-from sim.models.cohort import CohortModel
-from sim.models.streams import Streams
+from sim.claims.design import MAX_PEOPLE, CohortDesign
+from sim.core.streams import Streams
+from sim.models.claims.cohort import CohortModel
 
 if TYPE_CHECKING:
-    from sim.cohort.process import Cohort
+    from sim.claims.process import Cohort
 
 
 class MortalityScenario(Scenario):
@@ -43,7 +43,7 @@ class MortalityScenario(Scenario):
 
     def draw(self, streams: Streams) -> "Cohort":
         """The cohort, with its further test people."""
-        from sim.cohort.process import simulate_cohort
+        from sim.claims.process import simulate_cohort
 
         return simulate_cohort(
             self.model, self.cohort, people=self.cohort.people + self.further_test_people, rng=streams

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from estimators.mortality.cohort import Cohort
-from estimators.mortality.fit import Comparison, compare, paper_periods
+from estimators.mortality.estimator import Comparison, compare, paper_periods
 from estimators.mortality.options import DESIGNS
 from scenarios.kinds.mortality import charts, sections, truth, verdicts
 from scenarios.kinds.mortality.charts import NAMES
 from scenarios.kinds.mortality.settings import USUAL_STATES
-from scenarios.outcome import Grid, KeyFigure, Outcome, Section
-from sim.models.errors import InputError
-from sim.models.streams import Streams
+from scenarios.report.outcome import Grid, KeyFigure, Outcome, Section
+from sim.core.errors import InputError
+from sim.core.streams import Streams
 
 if TYPE_CHECKING:
     from scenarios.kinds.mortality.simulated import MortalityScenario

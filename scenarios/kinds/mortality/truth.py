@@ -6,18 +6,18 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from estimators.fit import Fit
+from estimators.core.fit import Fit
 from estimators.mmmpp.decoding import filter_states
-from estimators.mmmpp.fitting import fit_mmmpp
+from estimators.mmmpp.estimator import fit_mmmpp
 from estimators.mortality.cohort import DataSet
-from estimators.mortality.fit import Comparison
+from estimators.mortality.estimator import Comparison
 from estimators.mortality.metrics import Predictions
 from estimators.mortality.options import YEAR, Key
 from estimators.mortality.pipeline import calibrate
-from sim.cohort.design import CohortDesign
-from sim.cohort.process import Cohort, state_at
-from sim.models.cohort import CohortModel
-from sim.models.spec import Array
+from sim.claims.design import CohortDesign
+from sim.claims.process import Cohort, state_at
+from sim.core.spec import Array
+from sim.models.claims.cohort import CohortModel
 
 
 def informative_codes(model: CohortModel) -> list[str]:

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from estimators.mortality.fit import Comparison
+from estimators.mortality.estimator import Comparison
 from estimators.mortality.metrics import Predictions
 from estimators.mortality.options import DESIGNS, Key
-from scenarios.checks import Check, Side
+from scenarios.checks.check import Check, Side
 from scenarios.kinds.mortality.charts import NAMES
 from scenarios.kinds.mortality.settings import Pattern
 

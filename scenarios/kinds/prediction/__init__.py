@@ -1,5 +1,5 @@
 """Predicting death with the joint model, from claims that the hidden-state model made."""
 
-from scenarios.kinds.prediction.scenario import PredictionScenario
+from scenarios.kinds.prediction.simulated import PredictionScenario
 
 SCENARIOS = {"prediction": PredictionScenario}

@@ -1,6 +1,6 @@
 """Phase-type stays and target compliance."""
 
-from scenarios.kinds.stays.fitting import FitStays
-from scenarios.kinds.stays.scenario import StaysScenario
+from scenarios.kinds.stays.fitted import FitStays
+from scenarios.kinds.stays.simulated import StaysScenario
 
 SCENARIOS = {"stays": StaysScenario, "fit_stays": FitStays}

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from scenarios.checks import Check
-from scenarios.outcome import Chart, Figure, Grid, Section
+from scenarios.checks.check import Check
+from scenarios.report.outcome import Chart, Figure, Grid, Section
 from scenarios.report.style import colour
-from sim.models.spec import Array
-from sim.models.stay_law import StayLaw
+from sim.core.spec import Array
+from sim.models.stays.stay_law import StayLaw
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,12 +8,12 @@ import numpy as np
 from pydantic import Field
 
 from scenarios.kinds.stays.quantities import percent
-from scenarios.outcome import Chart, Figure, Section
+from scenarios.report.outcome import Chart, Figure, Section
 from scenarios.report.style import GREY, colour
-from sim.models.phase_type import PhaseType
-from sim.models.spec import Array, Spec
-from sim.models.streams import Streams
-from sim.phases import walk_phases
+from sim.core.spec import Array, Spec
+from sim.core.streams import Streams
+from sim.models.stays.phase_type import PhaseType
+from sim.wards.phases import walk_phases
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

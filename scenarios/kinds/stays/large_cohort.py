@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from estimators.fit import Fit
-from scenarios.checks import Check
-from scenarios.outcome import Grid, Section
+from estimators.core.fit import Fit
+from scenarios.checks.check import Check
 from scenarios.recovery import BIAS_IN_SE
-from sim.models.errors import listing
-from sim.models.phase_type import PhaseType
-from sim.models.terms import INTERCEPT
+from scenarios.report.outcome import Grid, Section
+from sim.core.errors import listing
+from sim.core.terms import INTERCEPT
+from sim.models.stays.phase_type import PhaseType
 
 # Assumed: a parameter is pinned down once its standard error is under this share of it.
 PINNED_DOWN = 0.25

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from sim.models.errors import InputError, suggest
-from sim.models.phase_type import PhaseType
-from sim.models.spec import Array, Positive
-from sim.models.stay_law import StayLaw
-from sim.models.uncertainty import Link, interval_table
+from sim.core.errors import InputError, suggest
+from sim.core.spec import Array, Positive
+from sim.core.uncertainty import Link, interval_table
+from sim.models.stays.phase_type import PhaseType
+from sim.models.stays.stay_law import StayLaw
 
 Cases = tuple[pd.DataFrame, Array]
 Targets = Positive | dict[str, Positive]

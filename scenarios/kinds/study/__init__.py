@@ -1,5 +1,5 @@
 """Simulation studies: a grid of settings crossed with methods, all on the same simulated data."""
 
-from scenarios.kinds.study.scenario import Study
+from scenarios.kinds.study.simulated import Study
 
 SCENARIOS = {"study": Study}

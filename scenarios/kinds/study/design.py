@@ -11,12 +11,13 @@ import numpy as np
 from pydantic import Discriminator, Field, PlainSerializer, Tag, field_validator
 
 from scenarios import catalogue
+from scenarios.checks.performance import RESERVED
 from scenarios.kinds.study.trial import BuiltIn, Estimator, Generated, Own, Trial, parameters
 from scenarios.loading import load
-from scenarios.measures import RESERVED
 from scenarios.recovery import RecoveryScenario
-from sim.models.errors import InputError, suggest
-from sim.models.spec import Spec, read_toml
+from sim.core.errors import InputError, suggest
+from sim.core.spec import Spec
+from sim.core.toml_files import read_toml
 
 MAX_SETTINGS = 10_000
 TAKEN = (*RESERVED, "experiment", "method", "estimand", "seconds", "cause", "part")

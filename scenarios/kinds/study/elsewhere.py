@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, InstanceOf, PlainSerializer
 
+from scenarios.checks.performance import completed, performance
+from scenarios.execution.runner import Runner
 from scenarios.kinds.study.report import Findings, outcome_of
-from scenarios.measures import completed, performance
-from scenarios.outcome import Outcome
-from scenarios.runner import Runner
+from scenarios.report.outcome import Outcome
 from scenarios.scenario import Scenario
-from sim.models.errors import InputError
-from sim.models.terms import labels
+from sim.core.errors import InputError
+from sim.core.terms import labels
 
 
 class Estimates(Scenario):

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from scenarios.checks import FALSE_FAILURE, Check
+from scenarios.checks.check import FALSE_FAILURE, Check
 from scenarios.kinds.study.design import Experiment, Method, Setting, describe, dotted, name_of
-from scenarios.outcome import Figure, Grid, KeyFigure, Outcome, Section
+from scenarios.report.outcome import Figure, Grid, KeyFigure, Outcome, Section
 from scenarios.report.performance import (
     LABELS,
     failure_grid,
@@ -21,7 +21,7 @@ from scenarios.report.performance import (
     trend_chart,
     zip_chart,
 )
-from sim.models.errors import listing
+from sim.core.errors import listing
 
 MAX_FIGURES = 6
 MAX_ROWS = 400

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from estimators.fit import Fit
+from estimators.core.fit import Fit
 from scenarios.execution.batch import MACHINE_FAULTS, cause
 from scenarios.recovery import RecoveryScenario, converged
-from sim.models.errors import InputError, listing, suggest
-from sim.models.streams import Streams
+from sim.core.errors import InputError, listing, suggest
+from sim.core.streams import Streams
 
 FIELDS = ("estimate", "se", "low", "high")
 _BY_LENGTH = {1: FIELDS[:1], 2: FIELDS[:2], 3: ("estimate", "low", "high"), 4: FIELDS}

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from scenarios.files.data import Data
-from scenarios.files.fitting import date_of, time_of
+from scenarios.extracts.data import Data
 from scenarios.loading import load
-from sim.models.errors import InputError
+from sim.core.errors import InputError
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -78,9 +77,9 @@ def test_the_desynpuf_recipes():
         "male": [1, 0, 0],
     }
     assert tables["events"].left_out == {"events without a date": 1, "events dated after death": 1}
-    frames = {name: rows.frame for name, rows in tables.items()}
-    assert time_of(frames, datetime.date(2009, 1, 1)) == 366
-    assert date_of(frames, 31) == datetime.date(2008, 2, 1)
+    clock = tables["events"].clock
+    assert clock.time_of(datetime.date(2009, 1, 1)) == 366
+    assert clock.date_of(31) == datetime.date(2008, 2, 1)
     assert columns(recipe("desynpuf-claims")["events"])["cost"] == [5000, -40, 35, 80]
     assert columns(recipe("desynpuf-stays")["stays"]) == {"los": [4]}
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scenarios.files.data import Data
+from scenarios.extracts.data import Data
 from scenarios.files.source import DataFile
-from sim.models.errors import InputError
+from sim.core.errors import InputError
 
 
 def dates(folder, *cells, **options):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from scenarios.files import delimited, layout
 from scenarios.files.source import DataFile
-from sim.models.errors import InputError
+from sim.core.errors import InputError
 
 CLEAN = "id,los,destination\n007,1.5,died\n008,12,home\n009,1234.25,\n010,0,died\n"
 SEMICOLONS = "id;los;destination\n007;1,5;died\n008;12;home\n009;1.234,25;\n010;0;died\n"

@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 
 from sim import Streams
+from sim.core.terms import design
 from sim.models import InputError, PhaseType, Population
-from sim.models.terms import design
 
 TABLE = pd.DataFrame(
     {"age": np.array([100, 120], dtype=np.int8), "ward name": ["a:b]", "c"], "sex": ["F", "M"]}

@@ -1,0 +1,1 @@
+"""Model-free estimates of survival, and scores of predictions."""

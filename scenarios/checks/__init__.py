@@ -1,0 +1,1 @@
+"""Checks against a truth, and the performance measures on which they rest."""

@@ -1,0 +1,1 @@
+"""From typed columns to stays, people and events."""

@@ -1,0 +1,1 @@
+"""Capacity planning: measures of visits, warm-up, control variates, what-ifs and the search for beds."""

@@ -1,0 +1,93 @@
+"""What a scenario hands back: tables, checks, and the parts of its report."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from scenarios.checks.check import Check, judge
+from scenarios.report import charts
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from estimators.core.fit import Fit
+
+
+@dataclass(frozen=True)
+class Chart:
+    """One panel. `draw` runs only if a report is written; labelled lines get a legend. Axes need units."""
+
+    title: str
+    x: str
+    y: str
+    draw: Callable[["Axes"], object]
+    height: float = 3.0
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Panels side by side, which stack on a narrow screen."""
+
+    caption: str
+    charts: Sequence[Chart | charts.Chart]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table for the report. Its index is not shown. `formats` maps columns to specs such as '.1%'."""
+
+    caption: str
+    table: pd.DataFrame
+    formats: Mapping[str, str] = field(default_factory=dict)
+    folded: bool = False
+    people: Any = None
+    """For a table made from users' rows, how many people each of its rows rests on."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """Paragraphs (plain text), figures and tables under a heading."""
+
+    title: str
+    blocks: Sequence[str | Figure | Grid]
+
+
+@dataclass(frozen=True)
+class KeyFigure:
+    """A number that the report shows large, beneath the answer."""
+
+    label: str
+    value: str
+    detail: str = ""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Outcome:
+    """The result of a scenario. `results` is results.csv, and each of `tables` is a further CSV."""
+
+    answer: str
+    results: pd.DataFrame
+    sections: Sequence[Section] = ()
+    key_figures: Sequence[KeyFigure] = ()
+    tests: Sequence[Check] = ()
+    warnings: Sequence[str] = ()
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    fit: "Fit[Any] | None" = None
+    summary: Mapping[str, Any] = field(default_factory=dict)
+    """Further entries of summary.json."""
+
+    @cached_property
+    def checks(self) -> pd.DataFrame:
+        """The verdict on each of `tests`, and on whether a fit converged."""
+        converged = [Check.near("The fit converged", self.fit.converged, 1)] if self.fit else []
+        return judge([*converged, *self.tests])
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.checks["passed"].all())
+
+    def __repr__(self) -> str:
+        return f"<Outcome: {self.answer} {self.checks['passed'].sum()} of {len(self.checks)} checks passed>"

@@ -1,0 +1,1 @@
+"""What every layer shares and is no model: errors, specifications, random streams, terms and clocks."""

@@ -1,0 +1,128 @@
+"""Terms: the columns of a design matrix, each named by text that says how to work it out.
+
+`Intercept`, `age`, `I(age - 75)`, `sex[F]`, `sex[F]:age` and `bs(time, knots=[0, 2, 8])[1]` are terms.
+Nothing learnt from the data hides behind a name, so a model is just coefficients keyed by term.
+"""
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pydantic import AfterValidator
+
+from sim.core.errors import InputError, suggest
+from sim.core.expressions import Expression, parse
+from sim.core.spec import Array
+
+INTERCEPT = "Intercept"
+SPLINES = ("bs", "ns")
+_FACTOR = re.compile(r'(?:`[^`]*`|"(?:\\.|[^"\\])*"|[^:])+')
+_PLAIN_LEVEL = r"[\w .+<>=/-]+"
+_LEVEL = re.compile(rf'((?:`[^`]*`|[^"`])+?)\[("(?:\\.|[^"\\])*"|{_PLAIN_LEVEL})\]')
+
+
+class Factor(NamedTuple):
+    """An expression's value, the indicator of one of its levels, or one function of a spline basis."""
+
+    expression: Expression
+    level: str | None = None
+    spline: str = ""
+    knots: tuple[float, ...] = ()
+
+    def __call__(self, table: Any) -> Array:
+        if self.level is None:
+            return self.expression(table)
+        if self.spline:
+            return spline_basis(self.spline, self.knots, self.expression(table))[..., int(self.level) - 1]
+        codes, names = labels(table[self.expression.columns[0]])
+        return np.array([name == self.level for name in names] + [np.nan])[codes]
+
+
+def labels(values: Any) -> tuple[Array, list[str]]:
+    """Each value's position among the distinct ones (-1 where missing), and those as text."""
+    codes, distinct = pd.factorize(values if isinstance(values, pd.Series) else np.asarray(values), sort=True)
+    return codes, [
+        str(int(x)) if isinstance(x, float | bool | np.bool_) and x % 1 == 0 else str(x) for x in distinct
+    ]
+
+
+def level_term(column: str, level: str) -> str:
+    """The term that is 1 where `column` (an expression's spelling of it) equals `level`."""
+    return f"{column}[{level if re.fullmatch(_PLAIN_LEVEL, level) else json.dumps(level)}]"
+
+
+def spline_basis(kind: str, knots: Sequence[float], x: Array) -> Array:
+    """A cubic basis without its intercept, continued in a straight line beyond the outer knots."""
+    from scipy.interpolate import BSpline, CubicSpline
+
+    if kind == "bs":
+        spline = BSpline([knots[0]] * 3 + list(knots) + [knots[-1]] * 3, np.eye(len(knots) + 2)[:, 1:], 3)
+    else:
+        spline = CubicSpline(knots, np.eye(len(knots))[:, 1:], bc_type="natural")
+    inside = np.clip(x, knots[0], knots[-1])
+    return np.asarray(spline(inside) + (x - inside)[..., None] * spline(inside, 1))
+
+
+def spline_size(kind: str, knots: Sequence[float]) -> int:
+    """How many functions `spline_basis` gives."""
+    return len(knots) + (1 if kind == "bs" else -1)
+
+
+def _factor(text: str) -> Factor:
+    levelled = _LEVEL.fullmatch(text)
+    if not levelled:
+        return Factor(Expression(text, parse(text)))
+    level = json.loads(levelled[2]) if levelled[2].startswith('"') else levelled[2]
+    match parse(levelled[1]):
+        case ast.Name() as column:
+            return Factor(Expression(text, column), level)
+        case ast.Call(ast.Name(kind), [argument], [ast.keyword("knots", ast.List(items))]) if kind in SPLINES:
+            knots = tuple(float(Expression(text, item)({})) for item in items)
+            rising = len(knots) > 1 and min(np.diff(knots)) > 0
+            if rising and level.isdecimal() and 1 <= int(level) <= spline_size(kind, knots):
+                return Factor(Expression(text, argument), level, kind, knots)
+    raise InputError(f"Cannot read the term '{text}'. Write column[level], or bs(x, knots=[0, 2, 8])[1].")
+
+
+@lru_cache(maxsize=4096)
+def factors(term: str) -> tuple[Factor, ...]:
+    """The factors whose product is `term`; the intercept has none."""
+    return () if term == INTERCEPT else tuple(_factor(text.strip()) for text in _FACTOR.findall(term))
+
+
+def _checked(term: str) -> str:
+    factors(term)
+    return term
+
+
+Term = Annotated[str, AfterValidator(_checked)]
+Effects = dict[Term, float]
+
+
+def columns_of(terms: Iterable[str]) -> list[str]:
+    """The columns that `terms` read."""
+    found = (column for term in terms for factor in factors(term) for column in factor.expression.columns)
+    return list(dict.fromkeys(found))
+
+
+def design(terms: Sequence[str], table: Any) -> Array:
+    """A column per term, for each row of `table` (a DataFrame, or a mapping of columns)."""
+    for column in columns_of(terms):
+        if column not in table:
+            raise InputError(f"The model needs the covariate '{column}'. Add it. {suggest(column, table)}")
+    rows = max(map(len, table.values()), default=1) if isinstance(table, Mapping) else len(table)
+    matrix = np.ones((rows, len(terms)))
+    for j, term in enumerate(terms):
+        for factor in factors(term):
+            matrix[:, j] *= factor(table)
+    return matrix
+
+
+def linear(effects: Mapping[str, float], table: Any) -> Array:
+    """The linear predictor for each row of `table`."""
+    return np.asarray(design(list(effects), table) @ np.array(list(effects.values()), dtype=float))

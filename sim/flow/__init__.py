@@ -1,5 +1,0 @@
-"""The simulator of patient flow: from one unlimited ward to a network with queues and blocking."""
-
-from sim.flow.tables import simulate_network, simulate_stays
-
-__all__ = ["simulate_network", "simulate_stays"]

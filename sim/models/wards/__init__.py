@@ -1,0 +1,1 @@
+"""A network of wards, and its queueing theory."""
