@@ -132,7 +132,7 @@ class _TextAsText(RendererSVG):
     """Leaves text to the browser's fonts, which matplotlib otherwise does only under a global setting."""
 
     def draw_text(self, gc: Any, x: float, y: float, s: str, *font: Any, **options: Any) -> None:
-        self._draw_text_as_text(gc, x, y, s, *font, **options)
+        self._draw_text_as_text(gc, x, y, s, *font, **options)  # type: ignore[no-untyped-call]
 
 
 def svg(chart: Chart, width: float, name: str = "chart") -> str:
@@ -156,7 +156,7 @@ def svg(chart: Chart, width: float, name: str = "chart") -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         TightLayoutEngine().execute(figure)
         no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        renderer = _TextAsText(*figure.bbox.size, drawing, metadata=no_metadata)
+        renderer: Any = _TextAsText(*figure.bbox.size, drawing, metadata=no_metadata)  # type: ignore[no-untyped-call]
         figure.draw(renderer)
         renderer.finalize()
     return _inline(drawing.getvalue(), name)
