@@ -1,6 +1,8 @@
 from .catalogue import presets as presets
 from .checks.check import Check as Check
 from .checks.performance import performance as performance
+from .execution.progress import Cancelled as Cancelled
+from .execution.progress import Progress as Progress
 from .extracts.data import Data as Data
 from .files.source import DataFile as DataFile
 from .kinds.claims.comparison import compare_with_simulation as compare_with_simulation

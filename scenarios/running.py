@@ -5,32 +5,36 @@ import json
 import re
 import shlex
 import tempfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from scenarios import output
-from scenarios.execution.batch import Batch, Task, columns_of, table_of
+from scenarios.execution.batch import columns_of, table_of
 from scenarios.execution.fingerprint import fingerprint
 from scenarios.execution.folder import STANDARD, Folder, identity
+from scenarios.execution.progress import ProgressCallback
 from scenarios.execution.runner import Runner
+from scenarios.execution.seeking import find_task
 from scenarios.loading import Source, load
 from scenarios.report.outcome import Outcome
 from scenarios.scenario import MAX_REPLICATIONS
-from sim.core.errors import InputError, listing, suggest
+from sim.core.errors import InputError, Option, listing
 from sim.core.streams import Streams
 
 
 def _changes(set: Mapping[str, Any] | None, **options: int | None) -> dict[str, Any]:
-    return {**(set or {}), **{key: value for key, value in options.items() if value is not None}}
+    """The changes in `set`, and those of `options` that were given."""
+    given = {key: value for key, value in options.items() if value is not None}
+    return {**(set or {}), **given}
 
 
 def _streams(seed: int, replication: int) -> Streams:
     if not 0 <= replication < MAX_REPLICATIONS:
-        raise InputError(f"There is no replication {replication}. They are numbered from 0.")
+        raise InputError(f"There is no replication {replication}.", "They are numbered from 0.")
     return Streams(seed, replication)
 
 
@@ -55,18 +59,27 @@ def run(
     scheduler: str | None = None,
     timeout: float | None = None,
     overwrite: bool = False,
-    progress: bool = False,
+    progress: bool | ProgressCallback = False,
+    cancel: threading.Event | None = None,
     command: str = "",
 ) -> Outcome:
-    """Run a preset, a TOML file, a mapping of the same keys, or a scenario.
+    """Run a scenario.
 
-    `out` gets its files, and its replications as they finish, from which the same call resumes. Another
-    scenario's folder is refused, unless `overwrite`. `set` maps dotted keys to new values. `timeout` is in
-    seconds a replication. `command` is what the report gives as the way to reproduce it.
+    name_or_path: a preset's name, a TOML file, a mapping of the same keys, or a scenario.
+    out: the folder for its files, and for its replications as they finish. The same call resumes from those.
+    seed, replications: these replace the scenario's own.
+    set: new values, by dotted key.
+    workers: how many processes to use. By default every core, once the work repays that.
+    scheduler: the address of a Dask scheduler, whose workers are used in place of those.
+    timeout: the seconds that one replication may take.
+    overwrite: whether to replace another scenario's results in `out`.
+    progress: a function that is called with each `Progress`, in the caller's thread; or True for a bar.
+    cancel: an event that any thread may set. The run then raises `Cancelled`, and writes no results.
+    command: what the report gives as the way to reproduce it.
     """
     changes = _changes(set, seed=seed, replications=replications)
     scenario = load(name_or_path, changes)
-    runner = Runner(scenario.seed, workers, progress, scheduler, timeout)
+    runner = Runner(scenario.seed, workers, progress, scheduler, timeout, cancel=cancel)
     folder = None if out is None else Folder(Path(out), identity(scenario), overwrite)
     if folder:
         folder.check()
@@ -74,7 +87,9 @@ def run(
     # What is worked out from a user's files may be about individuals, so it is not left on disk.
     runner.folder = None if scenario.kind.startswith("fit_") else folder
     with runner:
+        runner.stop_if_cancelled()
         outcome = scenario.run(runner)
+        runner.stop_if_cancelled()
     if folder:
         if not command and isinstance(name_or_path, str | Path):
             settings = [word for key, value in changes.items() for word in ("--set", f"{key}={_toml(value)}")]
@@ -95,29 +110,6 @@ def _toml(value: Any) -> str:
     return json.dumps(value) if isinstance(value, str | bool) else str(value)
 
 
-class _Reached(BaseException):
-    """Ends a scenario at the task that is wanted."""
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
-
-
-@dataclass
-class _Seeker(Runner):
-    """Runs a scenario as far as one part, since that part may rest on those before it."""
-
-    part: str | None = None
-    passed: list[str] = field(default_factory=list)
-
-    def stream(
-        self, name: str, task: Task, replications: int | range, guarded: bool = False
-    ) -> Iterator[Batch]:
-        if self.part in (None, name):
-            raise _Reached(task)
-        self.passed.append(name)
-        return super().stream(name, task, replications, guarded)
-
-
 def rerun(
     name_or_path: Source,
     replication: int,
@@ -128,24 +120,20 @@ def rerun(
 ) -> pd.DataFrame:
     """One replication's rows, worked out in this process. Its error, if it has one, is raised.
 
-    `part` is a name that the progress bar showed. By default the refit, or a study's every setting.
+    name_or_path, seed, set: as for `run`.
+    replication: its number, from 0.
+    part: a name that the progress bar showed. By default the refit, or a study's every setting.
     """
     scenario = load(name_or_path, _changes(set, seed=seed))
     streams = _streams(scenario.seed, replication)
-    with _Seeker(scenario.seed, part=part) as seeker:
+    # As a context, the runner limits threads as it does in a run, so the digits are the same.
+    with Runner(scenario.seed):
         if hasattr(scenario, "rerun"):
             return scenario.rerun(streams, part)
-        try:
-            if part is None and hasattr(scenario, "replication"):
-                raise _Reached(scenario.replication)
-            scenario.run(seeker)
-        except _Reached as reached:
-            task = reached.task
+        if part is None and hasattr(scenario, "replication"):
+            task = scenario.replication
         else:
-            problem = (
-                f"has no part '{part}'. {suggest(part, seeker.passed)}" if part else "has no replications."
-            )
-            raise InputError(f"The scenario {problem}")
+            task = find_task(scenario.run, scenario.seed, part)
         return table_of([columns_of(task(streams), replication)])
 
 
@@ -158,7 +146,13 @@ def simulate(
     set: Mapping[str, Any] | None = None,
     overwrite: bool = False,
 ) -> dict[str, pd.DataFrame]:
-    """The tables of one replication; with `out`, also as CSV files there, where they replace no others."""
+    """The tables of one replication, by name.
+
+    name_or_path, seed, set: as for `run`.
+    out: a folder to which the tables are also written, as CSV files.
+    replication: its number, from 0.
+    overwrite: whether to replace different files of the same names in `out`.
+    """
     scenario = load(name_or_path, _changes(set, seed=seed))
     tables = scenario.simulate(_streams(scenario.seed, replication))
     if out is not None:
@@ -180,5 +174,6 @@ def _refuse_to_replace(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None
         ]
     if other:
         raise InputError(
-            f"{folder} holds a different {listing(other)}. Name another --out, or add --overwrite."
+            f"{folder} holds a different {listing(other)}.",
+            f"Name another {Option('out')}, or add {Option('overwrite', True)}.",
         )

@@ -1,6 +1,6 @@
 """The base of every kind of scenario."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import pandas as pd
 from pydantic import Field
@@ -18,6 +18,9 @@ MAX_REPLICATIONS = 10_000_000
 
 class Scenario(Spec):
     """A scenario file. `scenarios.kinds.<kind>` lists its classes by kind, in `SCENARIOS`."""
+
+    incidental_keys: ClassVar[tuple[str, ...]] = ("title", "description", "aims", "replications")
+    """Keys that change no replication's result, so that saved ones outlast an edit to them."""
 
     kind: str
     title: str = ""

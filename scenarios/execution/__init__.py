@@ -1,1 +1,1 @@
-"""What the runner stands on: batches, worker processes, and saved results."""
+"""Running replications: the runner, its progress, worker processes and saved results."""

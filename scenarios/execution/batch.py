@@ -47,6 +47,13 @@ class Batch:
         failures = {number: self.failures[number] for number in numbers if number in self.failures}
         return Batch(numbers, self.rows.iloc[first:last], failures)
 
+    def leading_failures(self) -> int:
+        """How many replications failed before the first that did not."""
+        for count, number in enumerate(self.numbers):
+            if number not in self.failures:
+                return count
+        return len(self.numbers)
+
 
 def cause(error: BaseException) -> str:
     """An error, as the table of failures gives it."""
@@ -60,9 +67,11 @@ def columns_of(result: pd.DataFrame | Mapping[str, Any], number: int) -> dict[st
         array = np.array(values, ndmin=1)
         # NumPy would turn a missing value among texts into the text 'nan'.
         columns.setdefault(name, np.array(values, object, ndmin=1) if array.dtype.kind == "U" else array)
-    if not (shapes := {array.shape for array in columns.values()} - {(1,)}):
+    shapes = {array.shape for array in columns.values()} - {(1,)}
+    if not shapes:
         return columns
-    if len(shapes) > 1 or len(shape := shapes.pop()) > 1:
+    shape = shapes.pop()
+    if shapes or len(shape) > 1:
         raise ValueError("give every column one value, or the same number of values")
     return {
         name: array if array.shape == shape else array.repeat(shape[0]) for name, array in columns.items()
@@ -71,24 +80,33 @@ def columns_of(result: pd.DataFrame | Mapping[str, Any], number: int) -> dict[st
 
 def table_of(parts: Sequence[Mapping[str, Array]]) -> pd.DataFrame:
     """The parts' rows, one after another. A column that a part lacks is empty there."""
-    parts = [part for part in parts if len(part["replication"])] or [{"replication": np.empty(0, int)}]
-    return pd.DataFrame(
-        {
-            name: np.concatenate(
-                [part[name] if name in part else np.full(len(part["replication"]), np.nan) for part in parts]
-            )
-            for name in dict.fromkeys(name for part in parts for name in part)
-        }
-    ).infer_objects()
+    parts = [part for part in parts if len(part["replication"])]
+    if not parts:
+        return pd.DataFrame({"replication": np.empty(0, int)})
+    columns = {}
+    for name in dict.fromkeys(name for part in parts for name in part):
+        pieces = [part[name] if name in part else np.full(len(part["replication"]), np.nan) for part in parts]
+        columns[name] = np.concatenate(pieces)
+    return pd.DataFrame(columns).infer_objects()
 
 
-def run_batch(task: Task, seed: int, numbers: range) -> Batch:
-    """Run these replications here. One that raises is a failure, and the rest go on."""
-    started, parts, failures, lasting = time.perf_counter(), [], {}, True
+def run_batch(task: Task, seed: int, numbers: range, stop_early: Callable[[], bool] | None = None) -> Batch:
+    """Run these replications here. One that raises is a failure, and the rest go on.
+
+    `stop_early` is asked after each. If it says so, the batch holds only those run so far.
+    """
+    started = time.perf_counter()
+    parts = []
+    failures = {}
+    lasting = True
     for number in numbers:
         try:
             parts.append(columns_of(task(Streams(seed, number)), number))
         except (Exception, SystemExit) as error:
             failures[number] = cause(error)
-            lasting &= not isinstance(error, MACHINE_FAULTS)
+            if isinstance(error, MACHINE_FAULTS):
+                lasting = False
+        if stop_early is not None and stop_early():
+            numbers = range(numbers.start, number + 1)
+            break
     return Batch(numbers, table_of(parts), failures, time.perf_counter() - started, lasting)

@@ -16,11 +16,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from scenarios.scenario import Scenario
-
 PACKAGES = ("sim", "estimators", "scenarios")
-INCIDENTAL = ("title", "description", "aims", "replications")
-"""A scenario's keys that change no replication's result."""
 
 
 @functools.cache
@@ -45,7 +41,8 @@ def _installed() -> tuple[str, ...]:
 
 def is_users(module: ModuleType | None) -> bool:
     """Whether a module is the user's own code: neither ours nor an installed library's."""
-    if module is None or (name := getattr(module, "__name__", "")) == "__main__":
+    name = getattr(module, "__name__", "")
+    if module is None or name == "__main__":
         return True
     file = getattr(module, "__dict__", {}).get("__file__") or ""
     return file.endswith(".py") and not file.startswith(_installed()) and name.split(".")[0] not in PACKAGES
@@ -71,7 +68,7 @@ def _function(function: FunctionType) -> list[Any]:
 
 
 def _parts(item: Any) -> Any:
-    """The simpler things that `item` is made of."""
+    """The simpler things that a value is made of."""
     match item:
         case Mapping():
             return list(item.items())
@@ -87,11 +84,15 @@ def _parts(item: Any) -> Any:
         case np.ndarray():
             return [str(item.dtype), item.shape, item.tolist() if item.dtype.hasobject else item.tobytes()]
         case BaseModel():
-            skipped = INCIDENTAL if isinstance(item, Scenario) else ()
-            return [
-                type(item),
-                {key: getattr(item, key) for key in type(item).model_fields if key not in skipped},
-            ]
+            skipped = getattr(item, "incidental_keys", ())
+            fields = {key: getattr(item, key) for key in type(item).model_fields if key not in skipped}
+            return [type(item), fields]
+    return _code_parts(item)
+
+
+def _code_parts(item: Any) -> Any:
+    """The simpler things that a function, class or module is made of."""
+    match item:
         case FunctionType():
             return _function(item)
         case CodeType():
@@ -103,50 +104,70 @@ def _parts(item: Any) -> Any:
         case property():
             return [item.fget]
         case type() if is_users(sys.modules.get(item.__module__)):
-            own = {
-                k: v for k, v in vars(item).items() if isinstance(v, FunctionType) or not k.startswith("_")
+            members = {
+                name: member
+                for name, member in vars(item).items()
+                if isinstance(member, FunctionType) or not name.startswith("_")
             }
-            return [item.__qualname__, item.__bases__, own]
+            return [item.__qualname__, item.__bases__, members]
         case type():
             return [item.__module__, item.__qualname__]
     if hasattr(item, "__func__"):
         return [item.__func__, item.__self__]
     if hasattr(item, "__wrapped__"):
         return [item.__wrapped__]
+    return _pickled_parts(item)
+
+
+def _pickled_parts(item: Any) -> Any:
+    """What pickle would build any other object from."""
     try:
         reduce = copyreg.dispatch_table.get(type(item))
         recipe = reduce(item) if reduce else item.__reduce_ex__(4)
+        if isinstance(recipe, str):
+            return [recipe]
         # A container's contents come last, as iterators.
-        return (
-            [recipe] if isinstance(recipe, str) else [recipe[:3], *(list(each or ()) for each in recipe[3:5])]
-        )
+        return [recipe[:3], *(list(contents or ()) for contents in recipe[3:5])]
     except Exception:
         # A lock or an open file has no value to compare.
         return [type(item), getattr(item, "__name__", None)]
 
 
+class _Digest:
+    """A running hash of nested values, which may refer to themselves."""
+
+    def __init__(self) -> None:
+        self.hash = hashlib.blake2b(digest_size=8)
+        # Each function or class is read once. It is kept with its number, so that its id is not reused.
+        self._code_seen: dict[int, tuple[int, Any]] = {}
+        self._being_read: set[int] = set()
+
+    def add(self, item: Any) -> None:
+        if isinstance(item, bytes):
+            self.hash.update(b"%d:" % len(item) + item)
+        elif item is None or isinstance(item, str | int | float | complex | np.generic):
+            self.hash.update(f"{item!r},".encode(errors="backslashreplace"))
+        elif id(item) in self._code_seen:
+            self.add(self._code_seen[id(item)][0])
+        elif id(item) in self._being_read:
+            self.add(-1)
+        else:
+            self._add_parts(item)
+
+    def _add_parts(self, item: Any) -> None:
+        if isinstance(item, FunctionType | type):
+            self._code_seen[id(item)] = (len(self._code_seen), item)
+        parts = item if isinstance(item, list | tuple) else _parts(item)
+        self._being_read.add(id(item))
+        self.hash.update(b"[")
+        for part in parts:
+            self.add(part)
+        self.hash.update(b"]")
+        self._being_read.remove(id(item))
+
+
 def fingerprint(*items: Any) -> str:
     """A digest that is the same for equal things in any process, as a pickle of them is not."""
-    digest = hashlib.blake2b(digest_size=8)
-    code_seen: dict[int, tuple[int, Any]] = {}
-    open_now: set[int] = set()
-
-    def feed(item: Any) -> None:
-        if isinstance(item, bytes):
-            digest.update(b"%d:" % len(item) + item)
-        elif item is None or isinstance(item, str | int | float | complex | np.generic):
-            digest.update(f"{item!r},".encode(errors="backslashreplace"))
-        elif id(item) in code_seen or id(item) in open_now:
-            feed(code_seen.get(id(item), (-1,))[0])
-        else:
-            if isinstance(item, FunctionType | type):
-                code_seen[id(item)] = len(code_seen), item
-            open_now.add(id(item))
-            digest.update(b"[")
-            for part in item if isinstance(item, list | tuple) else _parts(item):
-                feed(part)
-            digest.update(b"]")
-            open_now.remove(id(item))
-
-    feed(items)
-    return digest.hexdigest()
+    digest = _Digest()
+    digest.add(items)
+    return digest.hash.hexdigest()

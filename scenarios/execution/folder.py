@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from scenarios.execution.fingerprint import INCIDENTAL, fingerprint
+from scenarios.execution.fingerprint import fingerprint
 from scenarios.scenario import Scenario
 from sim.core.errors import InputError, listing
 from sim.core.toml_files import atomically
@@ -28,7 +28,7 @@ def _flat(data: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]
 
 def identity(scenario: Scenario) -> dict[str, str]:
     """A digest for each setting that bears on the results, by its dotted key. It gives away no path."""
-    data = scenario.model_dump(by_alias=True, exclude_defaults=True, exclude=set(INCIDENTAL))
+    data = scenario.model_dump(by_alias=True, exclude_defaults=True, exclude=set(scenario.incidental_keys))
     return dict(_flat(data | {"kind": scenario.kind} | getattr(scenario, "depends_on", dict)()))
 
 

@@ -19,7 +19,9 @@ class Store:
     """One task's batches. `digest` stands for the task, the seed and the software."""
 
     def __init__(self, folder: Folder, name: str, digest: str) -> None:
-        self.folder, self.name, self.path = folder, name, folder.path / SAVED / f"task-{digest}"
+        self.folder = folder
+        self.name = name
+        self.path = folder.path / SAVED / f"task-{digest}"
 
     def saved(self) -> Iterator[tuple[range, Path]]:
         """The whole files, in order. One that a power cut left short is passed over, and so is run again."""
@@ -30,11 +32,12 @@ class Store:
                 continue
 
     def load(self, path: Path) -> Batch:
+        """The batch in one of the saved files."""
         try:
             with pq.ParquetFile(path, page_checksum_verification=True) as file:
                 table = file.read(use_threads=False)
         except (OSError, ValueError):
-            raise InputError(f"{path} is damaged. Delete it, and run the same command.") from None
+            raise InputError(f"{path} is damaged.", "Delete it, and run the same command.") from None
         details = json.loads(table.schema.metadata[KEY])
         return Batch(
             range(*details["numbers"]), table.to_pandas(use_threads=False), dict(details["failures"])
@@ -50,7 +53,7 @@ class Store:
             table = pa.Table.from_pandas(batch.rows, preserve_index=False, nthreads=1)
         except pa.ArrowException as error:
             raise InputError(
-                f"The results of '{self.name}' cannot be saved ({error}). Give each column one plain type."
+                f"The results of '{self.name}' cannot be saved ({error}).", "Give each column one plain type."
             ) from None
         table = table.replace_schema_metadata(table.schema.metadata | {KEY: json.dumps(details)})
         self.folder.claim()

@@ -6,7 +6,7 @@ that hangs or crashes takes down that process alone, and is dealt with alike on 
 
 import contextlib
 import functools
-import multiprocessing
+import multiprocessing.connection
 import os
 import signal
 import sys
@@ -23,15 +23,22 @@ import loky
 
 from scenarios.execution.batch import Batch, Task, cause, run_batch, table_of
 from scenarios.execution.fingerprint import is_users, libraries
-from sim.core.errors import InputError
+from sim.core.errors import InputError, Option
 
-ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA")} | {
-    "VECLIB_MAXIMUM_THREADS": "1"
+ONE_THREAD = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "BLIS_NUM_THREADS": "1",
+    "NUMBA_NUM_THREADS": "1",
+    "VECLIB_MAXIMUM_THREADS": "1",
 }
 COLD_START = 30.0
 """Seconds that a process's first replication may take beyond the timeout, to import and compile."""
 IDLE = 600.0
+"""Seconds after which a process with no work ends."""
 CONNECT = 15.0
+"""Seconds to wait for a Dask scheduler to answer."""
 
 
 @dataclass(frozen=True)
@@ -45,16 +52,19 @@ class Job:
     libraries: dict[str, str]
 
 
-def _start(parent: int) -> None:
+_LIFELINE = multiprocessing.Pipe(duplex=False)
+"""Never written to. Workers hold the reading end, which the system wakes when this process dies."""
+
+
+def _exit_with_parent(lifeline: Any) -> None:
+    multiprocessing.connection.wait([lifeline])
+    os._exit(1)
+
+
+def _start(lifeline: Any) -> None:
     """Leave Ctrl-C to the parent, and do not outlive it if it is killed."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
 
 
 _unpack: Callable[[bytes], Task] = functools.lru_cache(maxsize=1)(cloudpickle.loads)
@@ -64,12 +74,12 @@ def _work(job: Job, numbers: range) -> Batch:
     return run_batch(_unpack(job.task), job.seed, numbers)
 
 
-class _Lane:
-    """One thread's process."""
+class _Worker:
+    """The process that one thread minds. It is started when needed, and again after it has been stopped."""
 
     def __init__(self) -> None:
         self.process: Any = None
-        self.warm = b""
+        self.last_task = b""
         self.closed = False
         self.lock = threading.Lock()
 
@@ -79,64 +89,84 @@ class _Lane:
                 raise InterruptedError("the run has ended")
             if self.process is None:
                 self.process = loky.ProcessPoolExecutor(
-                    1, timeout=IDLE, initializer=_start, initargs=(os.getpid(),), env=ONE_THREAD
+                    1, timeout=IDLE, initializer=_start, initargs=(_LIFELINE[0],), env=ONE_THREAD
                 )
             future: Future[Batch] = self.process.submit(_work, job, numbers)
         return future
 
     def attempt(self, job: Job, numbers: range) -> Batch:
+        """Run a batch. A slow first one is run again, to time it without imports and compiling."""
         if job.timeout is None:
             return self._submit(job, numbers).result()
-        if self.warm != job.task:
+        if self.last_task != job.task:
             batch = self._submit(job, numbers).result(job.timeout + COLD_START)
-            self.warm = job.task
+            self.last_task = job.task
             if batch.seconds <= job.timeout:
                 return batch
         return self._submit(job, numbers).result(job.timeout)
 
     def stop(self, for_good: bool = False) -> None:
+        """Kill the process."""
         with self.lock:
-            process, self.process, self.warm, self.closed = self.process, None, b"", self.closed or for_good
+            process = self.process
+            self.process = None
+            self.last_task = b""
+            if for_good:
+                self.closed = True
         if process is not None:
             process.shutdown(kill_workers=True)
 
 
-_lanes: dict[tuple[str, int], _Lane] = {}
-_ended: set[str] = set()
+_workers: dict[tuple[str, int], _Worker] = {}
+"""By the name of the pool, and the thread."""
+_ended_pools: set[str] = set()
 
 
-def _supervise(job: Job, numbers: range, again: bool = True) -> Batch:
+def _supervise(job: Job, numbers: range, retry: bool = True) -> Batch:
     """A batch, whatever its replications do to the process that runs them."""
-    lane = _lanes.setdefault((job.pool, threading.get_ident()), _Lane())
-    lane.closed |= job.pool in _ended
+    worker = _workers.setdefault((job.pool, threading.get_ident()), _Worker())
+    if job.pool in _ended_pools:
+        worker.closed = True
     try:
-        return lane.attempt(job, numbers)
+        return worker.attempt(job, numbers)
     except TimeoutError:
-        fault, again = f"Timed out after {job.timeout:g} s", False
+        fault = f"Timed out after {job.timeout:g} s"
+        retry = False
     except loky.BrokenProcessPool:
         fault = "Killed its worker: a crash, or too little memory"
-    lane.stop()
+    worker.stop()
     if len(numbers) > 1:
         return Batch.join([_supervise(job, range(number, number + 1)) for number in numbers])
     # Something else may have killed the process, so a replication is blamed only the second time.
-    if again:
-        return _supervise(job, numbers, again=False)
+    if retry:
+        return _supervise(job, numbers, retry=False)
     return Batch(numbers, table_of([]), {numbers.start: fault}, lasting=False)
 
 
 def _supervise_on_dask(job: Job, numbers: range) -> Batch:
     for name, version in job.libraries.items():
-        if (here := libraries()[name]) != version:
-            raise InputError(f"a worker has {name} {here}, not {version}, which could change the results")
+        here = libraries()[name]
+        if here != version:
+            problem = f"a worker has {name} {here}, not {version}, which could change the results."
+            raise InputError(problem, "Install the same versions on every worker.")
     # Dask's workers are daemons, which Python forbids to have children lest those be orphaned; see _start.
     multiprocessing.current_process().daemon = False
     return _supervise(job, numbers)
 
 
 def _end(pool: str) -> None:
-    _ended.add(pool)
-    for key in [key for key in list(_lanes) if key[0] == pool]:
-        _lanes.pop(key).stop(for_good=True)
+    """Kill a pool's processes, and let it start no more."""
+    _ended_pools.add(pool)
+    for name, thread in list(_workers):
+        if name == pool:
+            _workers.pop((name, thread)).stop(for_good=True)
+
+
+def _is_users_own_file(name: str, module: Any) -> bool:
+    """Whether an imported module is one file of the user's, in no package."""
+    if "." in name or not is_users(module) or hasattr(module, "__path__"):
+        return False
+    return getattr(module, "__name__", None) == name
 
 
 class Pool:
@@ -145,7 +175,8 @@ class Pool:
     supervise: Callable[[Job, range], Batch] = staticmethod(_supervise)
 
     def __init__(self, workers: int) -> None:
-        self.name, self.workers = uuid.uuid4().hex, workers
+        self.name = uuid.uuid4().hex
+        self.workers = workers
         self.executor: Executor = ThreadPoolExecutor(workers)
 
     def size(self) -> int:
@@ -158,8 +189,8 @@ class Pool:
             return Job(self.name, cloudpickle.dumps(task), seed, timeout, libraries())
         except Exception as error:
             raise InputError(
-                f"The functions cannot be sent to a worker ({cause(error)}). "
-                "Open files and connections inside them, not outside."
+                f"The functions cannot be sent to a worker ({cause(error)}).",
+                "Open files and connections inside them, not outside.",
             ) from None
 
     def submit(self, job: Job, numbers: range) -> "Future[Batch]":
@@ -172,8 +203,8 @@ class Pool:
         except Exception as error:
             why = "the scheduler has gone" if isinstance(error, CancelledError) else cause(error)
             raise InputError(
-                f"The workers could not go on ({why}). Put that right, then run the same command: "
-                "it resumes from what was saved."
+                f"The workers could not go on ({why}).",
+                "Put that right, then run the same command: it resumes from what was saved.",
             ) from error
 
     def close(self) -> None:
@@ -190,14 +221,17 @@ class Cluster(Pool):
         try:
             import distributed
         except ImportError:
-            raise InputError("--scheduler needs Dask. Install it: pip install 'truthbed[cluster]'.") from None
+            remedy = "Install it: pip install 'truthbed[cluster]'."
+            raise InputError(f"{Option('scheduler')} needs Dask.", remedy) from None
         try:
             self.client = distributed.Client(address, timeout=CONNECT, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(
-                f"No Dask scheduler answers at {address} ({error}). Start one, or correct the address."
+                f"No Dask scheduler answers at {address} ({error}).", "Start one, or correct the address."
             ) from None
-        self.name, self.workers, self.counted = uuid.uuid4().hex, 1, -float("inf")
+        self.name = uuid.uuid4().hex
+        self.workers = 1
+        self.counted = -float("inf")
         self.executor = self.client.get_executor(pure=False)
 
     def size(self) -> int:
@@ -212,10 +246,8 @@ class Cluster(Pool):
         """The user's own one-file modules go with the task, as the workers may not have them."""
         with contextlib.ExitStack() as stack:
             for name, module in list(sys.modules.items()):
-                alone = "." not in name and is_users(module) and not hasattr(module, "__path__")
                 if (
-                    alone
-                    and module.__name__ == name
+                    _is_users_own_file(name, module)
                     and name not in cloudpickle.list_registry_pickle_by_value()
                 ):
                     cloudpickle.register_pickle_by_value(module)

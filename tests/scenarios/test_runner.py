@@ -2,11 +2,13 @@ import errno
 import os
 import re
 import socket
+import threading
 import time
 from collections import deque
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow.parquet as pq
 import pytest
 from scipy import stats
@@ -15,6 +17,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from scenarios.execution import runner as running
 from scenarios.execution.fingerprint import fingerprint
 from scenarios.execution.folder import Folder
+from scenarios.execution.progress import Cancelled, Progress
 from scenarios.execution.runner import Runner
 from sim.core.errors import InputError
 from sim.core.streams import Streams
@@ -130,6 +133,65 @@ def test_a_fault_of_the_machine_is_tried_again(tmp_path):
     assert list(replicate(task, 9, tmp_path / "out").failures["replication"]) == [4]
     (tmp_path / "needed").write_text("here")
     assert replicate(task, 9, tmp_path / "out").rows["x"].sum() == 4
+
+
+def test_progress_counts_up_from_what_was_saved(tmp_path):
+    replicate(draw, 40, tmp_path)
+    seen = []
+    replicate(draw, 100, tmp_path, progress=seen.append)
+    assert (seen[0], seen[-1]) == (Progress("test", 40, 100, 40), Progress("test", 100, 100, 40))
+    assert np.all(np.diff([progress.done for progress in seen]) > 0)
+
+
+def test_a_cancelled_run_stops_after_the_replication_in_hand_and_resumes(tmp_path, monkeypatch):
+    cancel, real = threading.Event(), Streams.__call__
+
+    def cancels(streams, *name):
+        if streams.replication == 33:
+            cancel.set()
+        return real(streams, *name)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Streams, "__call__", cancels)
+        with pytest.raises(Cancelled):
+            replicate(draw, 100, tmp_path, cancel=cancel)
+    whole, ran = replicate(draw, 100), ran_here(monkeypatch)
+    pd.testing.assert_frame_equal(replicate(draw, 100, tmp_path).rows, whole.rows, check_exact=True)
+    assert ran == list(range(34, 100))
+
+
+def test_another_thread_cancels_busy_workers(tmp_path):
+    cancel = threading.Event()
+
+    def hangs(streams):
+        (tmp_path / str(os.getpid())).touch()
+        time.sleep(3600)
+
+    def cancel_when_both_are_busy():
+        while len(list(tmp_path.iterdir())) < 2:
+            time.sleep(0.05)
+        cancel.set()
+
+    threading.Thread(target=cancel_when_both_are_busy, daemon=True).start()
+    with pytest.raises(Cancelled):
+        replicate(hangs, 10, workers=2, cancel=cancel)
+    assert not any(psutil.pid_exists(int(path.name)) for path in tmp_path.iterdir())
+
+
+def test_steps_are_reported_and_cancelled_between():
+    cancel, seen, worked = threading.Event(), [], []
+
+    def fit(runner):
+        runner.step("Reading")
+        for start in runner.steps("Starts", "abc"):
+            worked.append(start)
+            if start == "b":
+                cancel.set()
+
+    with Runner(1, progress=seen.append, cancel=cancel) as runner, pytest.raises(Cancelled):
+        fit(runner)
+    assert worked == ["a", "b"]
+    assert seen == [Progress("Reading"), *(Progress("Starts", done, 3) for done in range(3))]
 
 
 def compiled(source):

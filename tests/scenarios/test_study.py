@@ -106,7 +106,7 @@ def test_a_folder_belongs_to_one_scenario(tmp_path):
     edited = study(
         grid={"n": [5, 50]}, methods={"<b>": functools.partial(average, shift=1), "=1+1": np.median}
     )
-    with pytest.raises(InputError, match=r"differs in methods.<b>\).*--out.*--overwrite"):
+    with pytest.raises(InputError, match=r"differs in methods.<b>\).*out.*overwrite"):
         run(edited, out=out)
     with pytest.raises(InputError, match="seed"):
         run(study(), out=out, seed=2)
@@ -120,7 +120,7 @@ def test_a_users_own_files_are_not_replaced(tmp_path):
     for name in ("results.csv", "data.csv"):
         (tmp_path / name).write_text("mine")
     for action in (run, scenarios.simulate):
-        with pytest.raises(InputError, match="--overwrite"):
+        with pytest.raises(InputError, match="overwrite"):
             action(study(), out=tmp_path)
     assert {path.read_text() for path in tmp_path.iterdir()} == {"mine"}
     for _ in range(2):
