@@ -107,7 +107,7 @@ def _rerun(options: Options, command: str) -> None:
 
 def _summarise(options: Options, command: str) -> int:
     from scenarios.extracts.estimates import read_estimates
-    from scenarios.files.source import DataFile
+    from scenarios.extracts.source import DataFile
     from scenarios.files.stack import explained
     from scenarios.kinds.study.elsewhere import Estimates
 

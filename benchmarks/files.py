@@ -16,7 +16,7 @@ import pyarrow.parquet
 
 from benchmarks._timing import cpu_seconds
 from scenarios.extracts.data import Data
-from scenarios.files.source import DataFile
+from scenarios.extracts.source import DataFile
 
 LARGE = 5_000_000
 FOLDER = Path(tempfile.mkdtemp(prefix="truthbed-benchmark-"))

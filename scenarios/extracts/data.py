@@ -10,11 +10,11 @@ from pydantic import BeforeValidator, field_validator
 
 from scenarios.extracts.cohort import RECORD_COLUMNS, Cohort
 from scenarios.extracts.people import PERSON_COLUMNS, Register
+from scenarios.extracts.source import DataFile
 from scenarios.extracts.stays import STAY_COLUMNS, stays_of
 from scenarios.extracts.window import Moment, Window
 from scenarios.files.layout import key
 from scenarios.files.reading import OpenFile, Reading, check_shared, listed
-from scenarios.files.source import DataFile
 from scenarios.files.stack import Rows, Stack
 from sim.core.errors import InputError
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from scenarios.files.source import DataFile
+from scenarios.extracts.source import DataFile
 from scenarios.files.stack import ColumnType, Rows
 
 _OPTIONAL: dict[str, ColumnType] = {

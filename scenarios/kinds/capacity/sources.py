@@ -9,7 +9,7 @@ import pandas as pd
 import simpy
 from pydantic import Field, model_validator
 
-from scenarios.files.source import DataFile
+from scenarios.extracts.source import DataFile
 from scenarios.files.stack import ColumnType, Rows
 from sim.claims.design import CohortDesign
 from sim.core import terms

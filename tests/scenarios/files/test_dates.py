@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scenarios.extracts.data import Data
-from scenarios.files.source import DataFile
+from scenarios.extracts.source import DataFile
 from sim.core.errors import InputError
 
 

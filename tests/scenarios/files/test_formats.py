@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from scenarios.extracts.source import DataFile
 from scenarios.files import delimited, layout
-from scenarios.files.source import DataFile
 from sim.core.errors import InputError
 
 CLEAN = "id,los,destination\n007,1.5,died\n008,12,home\n009,1234.25,\n010,0,died\n"
