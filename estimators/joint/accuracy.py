@@ -7,7 +7,9 @@ import pandas as pd
 
 from estimators.core.fit import Fit, model_of
 from estimators.core.tables import People, Table
-from estimators.evaluation.discrimination import auc
+from estimators.evaluation.calibration import calibration_ratio, calibration_table
+from estimators.evaluation.scores import auc, brier_score, weighted_mean
+from estimators.evaluation.survival import censoring_weights, kaplan_meier
 from estimators.joint.data import JointData, check_follow_up
 from estimators.joint.prediction import predict_survival
 from sim.core.errors import InputError, listing
@@ -25,38 +27,16 @@ class Accuracy(NamedTuple):
     calibration: pd.DataFrame
 
 
-def _outcome_weights(exit: Array, died: Array, horizon: float) -> Array:
-    """One over the Kaplan-Meier chance of being still followed, and 0 where the outcome is unknown.
-
-    At a tie, the death comes first. Someone who leaves alive exactly at the horizon has lived to it.
-    """
-    lost = ~died & (exit < horizon)
-    moments, leaving = np.unique(exit[lost], return_counts=True)
-    staying = len(exit) - np.searchsorted(np.sort(exit), moments, "right")
-    followed = np.append(1, np.cumprod(staying / (staying + leaving)))
-    chances = followed[np.searchsorted(moments, exit)]
-    return np.asarray(np.divide(1, chances, out=np.zeros(len(exit)), where=~lost))
-
-
-def kaplan_meier(exit: Array, died: Array, horizon: float, entry: Array | None = None) -> tuple[float, float]:
-    """The risk of death by the horizon, and Greenwood's standard error."""
-    moments, deaths = np.unique(exit[died & (exit <= horizon)], return_counts=True)
-    entered = len(exit) if entry is None else np.searchsorted(np.sort(entry), moments, "right")
-    at_risk = entered - np.searchsorted(np.sort(exit), moments)
-    survival = np.prod(1 - deaths / at_risk)
-    error = survival * np.sqrt(np.sum(deaths / at_risk / np.maximum(at_risk - deaths, 1)))
-    return float(1 - survival), float(error or np.nan)
-
-
 def _calibration(risk: Array, exit: Array, died: Array, horizon: float, groups: int) -> pd.DataFrame:
+    def observed(who: Array) -> Array:
+        estimate, se = kaplan_meier(exit[who], died[who], np.array([horizon]))
+        table = interval_table(pd.Series(estimate), np.where(se > 1e-7, se, np.nan), "logit")
+        return np.asarray(table.iloc[0])
+
     edges = np.quantile(risk, np.linspace(0, 1, groups + 1)[1:-1], method="lower")
     group = np.searchsorted(edges, risk)
-    members = [group == number for number in np.unique(group)]
-    observed, errors = np.transpose([kaplan_meier(exit[who], died[who], horizon) for who in members])
-    table = interval_table(pd.Series(observed), errors, "logit").rename(columns={"estimate": "observed"})
-    table.insert(0, "predicted", [risk[who].mean() for who in members])
-    table.insert(0, "people", [who.sum() for who in members])
-    return table.drop(columns="se")
+    members = [np.flatnonzero(group == number) for number in np.unique(group)]
+    return calibration_table(risk, members, observed).drop(columns="se")
 
 
 def score_survival(survival: pd.Series, people: pd.DataFrame, *, landmark: float, horizon: float) -> Accuracy:
@@ -81,18 +61,20 @@ def score_survival(survival: pd.Series, people: pd.DataFrame, *, landmark: float
         raise InputError(
             f"id {listing(ids[unusable], 3)} has no chance of survival between 0 and 1. Give one."
         )
-    dead, weights = died & (exit <= horizon), _outcome_weights(exit, died, horizon)
+    dead, weights = died & (exit <= horizon), censoring_weights(exit, ~died & (exit < horizon))
     observed = np.average(dead, weights=weights)
     metrics = {
         "at_risk": len(risk),
         "deaths": dead.sum(),
         "censored": np.sum(weights == 0),
         "absolute_error": np.average(np.abs(dead - risk), weights=weights),
-        "squared_error": np.average((dead - risk) ** 2, weights=weights),
+        "squared_error": brier_score(risk, dead, weights).estimate,
         "auc": auc(risk, dead, weights)[0] if 0 < observed < 1 else np.nan,
         "observed_risk": observed,
         "predicted_risk": risk.mean(),
-        "calibration_ratio": observed / risk.mean() if risk.any() else np.nan,
+        "calibration_ratio": calibration_ratio(
+            weighted_mean(risk, np.ones(len(risk))), weighted_mean(dead, weights)
+        ).estimate,
     }
     groups = int(np.clip(dead.sum() // DEATHS_PER_GROUP, 3 if len(risk) >= 60 else 1, 10))
     return Accuracy(pd.Series(metrics, dtype=float), _calibration(risk, exit, died, horizon, groups))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from estimators.core.tables import People, TableError
+from estimators.evaluation.survival import censoring_weights
 from estimators.mortality.covariates import Covariates
 from estimators.mortality.history import History
 from estimators.mortality.options import QUIET_DAYS, YEAR, Period, Training
@@ -48,18 +49,6 @@ class DataSet:
         """The people and deaths in each part."""
         parts = (self.training, self.validation, self.test)
         return pd.DataFrame([(len(p.died), p.died.sum()) for p in parts], list(PARTS), ["people", "deaths"])
-
-
-def staying_weights(exit: Array, left: Array) -> Array:
-    """One over the Kaplan-Meier chance of not having left before each person's exit.
-
-    Leavers' outcomes are unknown. Dropping them while keeping every death would overstate the death rate.
-    """
-    order = np.lexsort((left, exit))
-    weights = np.empty(len(exit))
-    stays = 1 - left[order] / np.arange(len(exit), 0, -1)
-    weights[order] = 1 / np.cumprod(np.append(1, stays[:-1]))
-    return weights
 
 
 def _split(exit: Array, died: Array, shares: tuple[float, ...], rng: np.random.Generator) -> Array:
@@ -164,7 +153,7 @@ class Cohort:
             # A moment after death, so that the last day's claims are inside.
             ends = np.where(dies, self.exit + 1e-6, anyday) - period.distance * YEAR
         rows = np.flatnonzero(at_risk)
-        weights = staying_weights(self.exit[rows], leaves[rows]) if len(rows) else np.empty(0)
+        weights = censoring_weights(self.exit[rows], leaves[rows])
         known = Sample(rows, dies[rows], weights, ends[rows]).take(~leaves[rows])
         parts = [known.take(self.part[known.rows] == i) for i in range(len(PARTS))]
         for name, outcome in (("deaths", True), ("survivors", False)):

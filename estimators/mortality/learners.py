@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from estimators.evaluation.discrimination import auc
+from estimators.evaluation.scores import auc
 from estimators.mortality.options import LEARNERS
 from sim.core.errors import InputError, suggest
 from sim.core.spec import Array

@@ -83,7 +83,7 @@ class JointCohort:
         self._death = np.full(size, np.inf)
         self._opened, self._reached = env.now, 0.0
         self._measured: list[tuple[Array, float, Array]] = []
-        self.closed = env.process(self._calendar(rounds))
+        self.finished = env.process(self._calendar(rounds))
 
     def _enrol(self) -> None:
         """Draw each person's effects and allowance of hazard, again until they live to their entry."""
@@ -151,8 +151,14 @@ class JointCohort:
         self._catch_up(plan.follow_up)
 
     def tables(self) -> JointTables:
-        """Run the calendar to the close of the study, and give what was recorded."""
-        self.env.run(self.closed)
+        """Run the environment until the study closes, and give `result()`."""
+        self.env.run(self.finished)
+        return self.result()
+
+    def result(self) -> JointTables:
+        """What was recorded, once `finished` has happened."""
+        if not self.finished.triggered:
+            raise InputError("The cohort is still being followed.", "Call env.run(cohort.finished) first.")
         rounds, times, values = zip(*self._measured, strict=True)
         order = np.argsort(who := np.concatenate(rounds), kind="stable")
         measurements = pd.DataFrame(

@@ -6,8 +6,8 @@ from scipy import sparse, special, stats
 from sklearn import metrics as reference
 from sklearn.linear_model import Lasso, LogisticRegression
 
-from estimators.evaluation.discrimination import auc
-from estimators.mortality.cohort import staying_weights
+from estimators.evaluation.scores import auc
+from estimators.evaluation.survival import censoring_weights
 from estimators.mortality.funnel import lasso_order
 from estimators.mortality.metrics import Predictions
 
@@ -68,7 +68,7 @@ def test_intervals_cover_the_values_of_the_whole_population():
 def test_weights_give_the_kaplan_meier_risk():
     # Deaths at 1, 3 and 5 among 6, 4 and 2 at risk: the one who leaves at 3 was there for that death.
     exit, left = np.array([5, 3, 1, 9, 2, 3]), np.array([0, 1, 0, 0, 1, 0], bool)
-    weights = staying_weights(exit, left)[~left]
+    weights = censoring_weights(exit, left)[~left]
     assert np.average(exit[~left] < 9, weights=weights) == pytest.approx(1 - 5 / 6 * 3 / 4 * 1 / 2)
 
 

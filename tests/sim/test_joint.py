@@ -160,7 +160,7 @@ def test_a_table_of_people_keeps_its_ids_and_covariates():
         ({"marker": {"effects": {"Intercept": 0, "I(age + time)": 1}, "sd": 1}}, "not a curve in time"),
         ({"hazard": {"age": 1}}, "needs the covariate 'age'"),
         ({"schedule": {"follow_up": 5, "every": 1e-6}}, "limits are"),
-        ({"schedule": None}, "'follow_up' is missing"),
+        ({"schedule": None}, "follow_up: this key is missing"),
     ],
 )
 def test_bad_models_are_refused(keys, message):

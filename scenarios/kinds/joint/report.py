@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from estimators.core.fit import Fit
-from estimators.joint.accuracy import Accuracy, kaplan_meier
+from estimators.evaluation.survival import kaplan_meier
+from estimators.joint.accuracy import Accuracy
 from estimators.joint.bayes import Posterior
 from scenarios.kinds.joint.example import time_label
 from scenarios.report.outcome import Chart, Figure, Grid, Section
@@ -166,7 +167,7 @@ def agreement_section(
 
     def survival(people: pd.DataFrame) -> Array:
         columns = people["exit"].to_numpy(), people["died"].to_numpy() == 1
-        return np.transpose([kaplan_meier(*columns, time, people["entry"].to_numpy()) for time in times])
+        return np.array(kaplan_meier(*columns, times, people["entry"].to_numpy()))
 
     def draw_survival(axes: "Axes") -> None:
         risk, error = survival(observed["people"])

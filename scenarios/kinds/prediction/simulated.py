@@ -23,7 +23,7 @@ from sim.core.streams import Streams
 from sim.models.claims.cohort import YEAR, CohortModel
 
 Tables = Mapping[str, pd.DataFrame]
-METRICS = {"AUC": "auc", "Brier score": "squared_error", "Observed over predicted": "calibration_ratio"}
+METRICS = {"AUC": "auc", "Brier score": "squared_error", "Observed over predicted": "observed_over_predicted"}
 PREDICTORS = {
     "joint": "The joint model of log(1 + the yearly count)",
     "covariates": "Survival on the covariates alone, without the claims",
@@ -132,6 +132,7 @@ class PredictionScenario(RecoveryScenario):
     def estimate(self, tables: Tables, streams: Streams) -> pd.DataFrame:
         times = {"landmark": self.landmark * YEAR, "horizon": self.horizon * YEAR}
         metrics = score_survival(self._survival(tables), tables["new_people"], **times).metrics
+        metrics["observed_over_predicted"] = metrics["observed_risk"] / metrics["predicted_risk"]
         return pd.DataFrame({"estimate": {name: metrics[key] for name, key in METRICS.items()}})
 
     def run(self, runner: Runner) -> Outcome:
