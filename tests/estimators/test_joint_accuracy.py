@@ -28,7 +28,9 @@ def test_scores_worked_by_hand():
     assert metrics["absolute_error"] == pytest.approx((0.2 + 0.9 + 1.5 * 0.6 + 1.5 * 0.4) / 5)
     assert metrics["squared_error"] == pytest.approx((0.04 + 0.81 + 1.5 * 0.36 + 1.5 * 0.16) / 5)
     assert metrics["auc"] == pytest.approx((1 + 0 + 1.5 / 2) / 3.5)
-    assert metrics["observed_risk"] == calibration["observed"][0] == pytest.approx(1 - 4 / 5 * 3 / 4 * 1 / 2)
+    observed = 1 - 4 / 5 * 3 / 4 * 1 / 2
+    assert [metrics["observed_risk"], calibration["observed"][0]] == pytest.approx([observed, observed])
+    assert metrics["calibration_ratio"] == pytest.approx(0.44 / observed)
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(1, 6)), max_size=30))
