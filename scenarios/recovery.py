@@ -2,37 +2,26 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from estimators.core.fit import Fit
 from scenarios.checks.check import Check
-from scenarios.checks.performance import completed, performance
-from scenarios.execution.runner import Runner
+from scenarios.checks.measuring import BIAS_IN_SE as BIAS_IN_SE
+from scenarios.checks.measuring import Measured, measure, recovery_checks
+from scenarios.checks.measuring import converged as converged
+from scenarios.checks.performance import standardised_bias
+from scenarios.checks.unchecked import by_reason
+from scenarios.execution.runner import Replications, Runner
 from scenarios.report.outcome import Figure, Grid, Section
 from scenarios.report.performance import failure_grid, lollipop_chart, performance_grid
+from scenarios.report.prose import Prose
 from scenarios.scenario import Scenario
 from sim.core.streams import Streams
 
-# Assumed: what a right maximum-likelihood fit may show in a finite sample.
-BIAS_IN_SE = 0.2
-COVERAGE_SLACK = 0.015
-FAILURE_RATE = 0.02
-NO_INTERVAL_RATE = 0.05
-ROUNDING = 1e-12
+SHOWN_MEASURES = ("bias", "empirical_se", "model_se", "coverage", "failure_rate", "no_interval_rate")
 
-
-class NotConverged(RuntimeError):
-    """A replication's fit did not converge. It is counted as failed."""
-
-
-def converged(fit: Fit[Any]) -> Fit[Any]:
-    """The fit, if it converged."""
-    if not fit.converged:
-        raise NotConverged("the fit did not converge")
-    return fit
+prose = Prose(__file__, "recovery.jinja")
 
 
 @dataclass(frozen=True)
@@ -49,7 +38,9 @@ class Recovered:
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
         """For the outcome: every estimate, and the failures if there were any."""
-        return {"estimates": self.estimates} | ({"failures": self.failures} if len(self.failures) else {})
+        if self.failures.empty:
+            return {"estimates": self.estimates}
+        return {"estimates": self.estimates, "failures": self.failures}
 
 
 class RecoveryScenario(Scenario):
@@ -68,96 +59,72 @@ class RecoveryScenario(Scenario):
         return self.estimate(self.simulate(streams), streams).rename_axis("estimand").reset_index()
 
     def recover(self, runner: Runner, name: str = "Recovery", unchecked: Collection[str] = ()) -> Recovered:
-        """Run the replications. Estimands in `unchecked` are shown and not judged; say why in the report."""
-        done, truth = runner.replicate(name, self.replication, self.replications), self.truth()
-        # An estimand that a fit did not give is an empty row, and so is counted.
-        every = pd.MultiIndex.from_product(
-            [range(self.replications), list(truth)], names=["replication", "estimand"]
+        """Run the replications, measure the estimates, and check them against the truth.
+
+        runner: the one that `run` was given.
+        name: what the progress, the checks and the report's section are called.
+        unchecked: estimands that are shown and not checked. If it maps them to reasons, as the rules in
+            `scenarios.checks.unchecked` do, the section gives those.
+        """
+        truth = self.truth()
+        done = runner.replicate(name, self.replication, self.replications)
+        measured = measure(done.rows, done.failures, truth, self.replications)
+        checked = measured.of_estimands([estimand for estimand in truth if estimand not in unchecked])
+
+        sentence = _sentence(checked)
+        blocks = [sentence, *_performance_blocks(measured.performance, unchecked)]
+        if isinstance(unchecked, Mapping):
+            for reason, names in by_reason(unchecked, truth).items():
+                blocks.append(prose("not_checked", reason=reason, names=names))
+        if len(done.failures):
+            blocks.append(failure_grid(done.failures.assign(part=name), ["part"]))
+        return Recovered(
+            estimates=_estimates_by_replication(measured, done),
+            performance=measured.performance,
+            failures=done.failures,
+            tests=recovery_checks(name, checked),
+            section=Section(name, blocks),
+            sentence=sentence,
         )
-        rows = completed(done.rows.set_index(every.names).reindex(every).reset_index(), truth)
-        measures = performance(rows, without_interval="keep")
-        fitted = rows[~rows["replication"].isin(done.failures["replication"])]
-        judged = measures[~measures["estimand"].isin(list(unchecked))]
-        tests = recovery_checks(name, judged, len(done.failures), self.replications)
-        sentence = _sentence(judged, len(done.failures), self.replications)
-        section = Section(name, [sentence, *_blocks(measures, done.failures.assign(part=name), unchecked)])
-        extra = done.rows[~done.rows["estimand"].isin(list(truth))]
-        estimates = pd.concat([fitted, extra], ignore_index=True) if len(extra) else fitted
-        return Recovered(estimates.reset_index(drop=True), measures, done.failures, tests, section, sentence)
 
 
-def recovery_checks(
-    name: str, measures: pd.DataFrame, failed: int, runs: int, level: float = 0.95
-) -> list[Check]:
-    """That one method's fits succeed, its estimates centre on the truth, and its intervals cover it."""
-    tests = [Check.share(f"{name}: failed fits", failed, runs, 0, tolerance=FAILURE_RATE, side="at_most")]
-    for estimand, rows in measures.groupby("estimand", sort=False):
-        truth, by_name = rows["truth"].iloc[0], rows.set_index("measure")
-        mean, spread, coverage = (by_name.loc[key] for key in ("mean", "empirical_se", "coverage"))
-        slack = BIAS_IN_SE * spread["estimate"] + ROUNDING * abs(truth)
-        n, covered = coverage["nsim"], np.nan_to_num(coverage["estimate"]) * coverage["nsim"]
-        tests += [
-            Check.near(
-                f"{name}: mean of {estimand}",
-                mean["estimate"],
-                truth,
-                mean["mcse"],
-                tolerance=slack,
-                df=mean["nsim"] - 1,
-            ),
-            Check.share(
-                f"{name}: coverage of {estimand}", round(covered), n, level, tolerance=COVERAGE_SLACK
-            ),
-        ]
-        # Coverage among a chosen few would prove little.
-        if lacking := runs - failed - n:
-            label = f"{name}: fits with no interval for {estimand}"
-            tests += [
-                Check.share(label, lacking, runs - failed, 0, tolerance=NO_INTERVAL_RATE, side="at_most")
-            ]
-    return tests
+def _estimates_by_replication(measured: Measured, done: Replications) -> pd.DataFrame:
+    """The rows of the fits that succeeded, and then those about estimands that have no truth."""
+    rows = measured.estimates.sort_values("replication", kind="stable")
+    rows = rows[["replication", *rows.columns.drop("replication")]]
+    fitted = rows[~rows["replication"].isin(done.failures["replication"])]
+    others = done.rows[~done.rows["estimand"].isin(rows["estimand"].unique())]
+    if others.empty:
+        return fitted.reset_index(drop=True)
+    return pd.concat([fitted, others], ignore_index=True)
 
 
-def _standardised_bias(measures: pd.DataFrame) -> pd.DataFrame:
-    bias, spread = (measures[measures["measure"] == key] for key in ("bias", "empirical_se"))
-    unit = spread["estimate"].where(spread["estimate"] > 0).to_numpy()
-    return bias.assign(
-        measure="standardised_bias", estimate=bias["estimate"] / unit, mcse=bias["mcse"] / unit
-    )
-
-
-def _sentence(measures: pd.DataFrame, failed: int, runs: int) -> str:
-    failures = f"{failed:,} of the fits failed" if failed else "no fit failed"
-    bias = _standardised_bias(measures)["estimate"].abs().max()
+def _sentence(checked: Measured) -> str:
+    measures = checked.performance
+    bias = standardised_bias(measures)["estimate"].abs().max()
     coverage = measures.loc[measures["measure"] == "coverage", "estimate"].dropna()
-    if coverage.empty or np.isnan(bias):
-        return f"Over {runs:,} replications, {failures}."
-    span = " to ".join(dict.fromkeys(f"{share:.1%}" for share in (coverage.min(), coverage.max())))
-    return (
-        f"Over {runs:,} replications, 95% intervals covered the truth {span} of the time, "
-        f"the largest bias was {bias:.2f} standard errors, and {failures}."
+    return prose(
+        "sentence",
+        runs=checked.replications,
+        failed=len(checked.failures),
+        bias=None if coverage.empty or np.isnan(bias) else bias,
+        lowest=coverage.min(),
+        highest=coverage.max(),
     )
 
 
-def _blocks(
-    measures: pd.DataFrame, failures: pd.DataFrame, unchecked: Collection[str]
-) -> list[str | Figure | Grid]:
-    shown = measures.assign(
-        estimand=[f"{name} *" if name in unchecked else name for name in measures["estimand"]]
-    )
+def _performance_blocks(measures: pd.DataFrame, unchecked: Collection[str]) -> list[str | Figure | Grid]:
+    names = measures["estimand"]
+    is_unchecked = names.isin(list(unchecked))
+    shown = measures.assign(estimand=names.mask(is_unchecked, names + " *"))
     charts = [
         lollipop_chart(
-            _standardised_bias(shown), "standardised_bias", ["estimand"], "Is it right on average?"
+            standardised_bias(shown), "standardised_bias", ["estimand"], "Is it right on average?"
         ),
         lollipop_chart(shown, "coverage", ["estimand"], "Do 95% intervals cover the truth?"),
     ]
-    caption = "The vertical line is the ideal; a bar is the 95% Monte Carlo interval."
-    note = "The empirical SE is the spread of the estimates; the model SE is what the fits claimed."
-    star = " * Shown, and not checked." if not shown.equals(measures) else ""
-    columns = ["bias", "empirical_se", "model_se", "coverage", "failure_rate", "no_interval_rate"]
-    table = performance_grid(note + star, shown, ["estimand"], columns)
+    starred = is_unchecked.any()
     return [
-        Figure(caption + star, charts),
-        table,
-        *([failure_grid(failures, ["part"])] if len(failures) else []),
+        Figure(prose("figure_caption", starred=starred), charts),
+        performance_grid(prose("table_caption", starred=starred), shown, ["estimand"], SHOWN_MEASURES),
     ]

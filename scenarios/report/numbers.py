@@ -49,6 +49,23 @@ def interval(row: Any, spec: str = "", unit: str = "") -> str:
     return with_interval(row.estimate, row.low, row.high, spec, unit)
 
 
+def with_mcse(value: float, mcse: float, share: bool = False) -> str:
+    """A value and its Monte Carlo error, as `4.71 (0.12)`, to the digits that the error supports."""
+    if not math.isfinite(value):
+        return NO_VALUE
+    unit = ""
+    if share:
+        value *= 100
+        mcse *= 100
+        unit = "%"
+    if not 0 < mcse < math.inf:
+        return f"{value:.4g}{unit}"
+    digits = 1 if share else max(0, 1 - math.floor(math.log10(mcse)))
+    if digits > 7 or abs(value) > 1e9:
+        return f"{value:.3g}{unit} ({mcse:.1e})"
+    return f"{value:z,.{digits}f}{unit} ({mcse:,.{digits}f})"
+
+
 def cell(value: Any, spec: str = "") -> str:
     """Any value of a table, as a reader would write it."""
     if isinstance(value, bool | np.bool_):

@@ -9,13 +9,12 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from scenarios.checks.check import Check
-from scenarios.checks.performance import completed, performance
+from scenarios.checks.measuring import Measured, measure, recovery_checks
 from scenarios.execution.batch import columns_of, table_of
 from scenarios.execution.runner import Runner
 from scenarios.kinds.study.design import Experiment, Setting, describe
 from scenarios.kinds.study.report import Findings, ademp, outcome_of
 from scenarios.kinds.study.trial import FIELDS
-from scenarios.recovery import recovery_checks
 from scenarios.report.outcome import Outcome
 from scenarios.scenario import MAX_REPLICATIONS, Scenario
 from sim.core.errors import InputError, suggest
@@ -95,11 +94,18 @@ class Study(Scenario, Experiment):
             name = _name(title, setting)
             rows = _replicate(runner, name, setting, self.replications, guarded)
             failures = rows.loc[rows["cause"] != "", ["method", "replication", "cause"]].assign(part=name)
-            estimates = _every_estimate(rows, setting, self.replications)
-            measures = performance(
-                estimates, reference=experiment.reference, null=experiment.null, without_interval="keep"
+            given = rows.loc[rows["cause"] == "", ["estimand", "method", "replication", *FIELDS]]
+            measured = measure(
+                given,
+                failures,
+                setting.truth,
+                self.replications,
+                methods=list(setting.trial.methods),
+                reference=experiment.reference,
+                null=experiment.null,
             )
-            tests += _checks(name, experiment, setting, measures, failures, self.replications)
+            estimates, measures = measured.estimates, measured.performance
+            tests += _checks(name, experiment, setting, measured)
             seconds = rows.drop_duplicates(["replication", "method"]).groupby("method", sort=False)["seconds"]
             timings = seconds.agg(seconds="mean", mcse="sem").reset_index()
             tables.append([_labelled(table, setting) for table in (estimates, measures, failures, timings)])
@@ -144,35 +150,16 @@ def _replicate(runner: Runner, name: str, setting: Setting, count: int, guarded:
     return rows.iloc[np.lexsort((order, rows["replication"]))]
 
 
-def _every_estimate(rows: pd.DataFrame, setting: Setting, count: int) -> pd.DataFrame:
-    """A row per replication for each estimand that a method gives, empty where it failed."""
-    keys = ["estimand", "method", "replication"]
-    given = rows[rows["cause"] == ""]
-    pairs = set(given[keys[:2]].drop_duplicates().itertuples(index=False, name=None))
-    working = {method for _, method in pairs}
-    wanted = [
-        (estimand, method)
-        for estimand in setting.truth
-        for method in setting.trial.methods
-        if (estimand, method) in pairs or method not in working
-    ]
-    every = pd.DataFrame(wanted, columns=keys[:2]).merge(pd.DataFrame({"replication": range(count)}), "cross")
-    return completed(every.merge(given[[*keys, *FIELDS]], "left", keys), setting.truth)
-
-
-def _checks(
-    name: str,
-    experiment: Experiment,
-    setting: Setting,
-    measures: pd.DataFrame,
-    failures: pd.DataFrame,
-    runs: int,
-) -> Iterator[Check]:
+def _checks(name: str, experiment: Experiment, setting: Setting, measured: Measured) -> Iterator[Check]:
     for check in experiment.checks:
         if check.covers(setting.labels):
-            mine = measures[(measures["method"] == check.method) & measures["truth"].notna()]
-            mine = mine[mine["estimand"].isin(check.estimands or list(setting.truth))]
+            known = [
+                name
+                for name in check.estimands or setting.truth
+                if not np.isnan(setting.truth.get(name, np.nan))
+            ]
+            checked = measured.of_method(check.method).of_estimands(known)
             label = check.method if name == "Study" else f"{name}, {check.method}"
-            yield from recovery_checks(label, mine, int((failures["method"] == check.method).sum()), runs)
-            for absent in sorted(set(check.estimands) - set(mine["estimand"])):
+            yield from recovery_checks(label, checked)
+            for absent in sorted(set(check.estimands) - set(checked.performance["estimand"])):
                 yield Check.near(f"{label}: estimates {absent}", 0, 1)

@@ -1,0 +1,139 @@
+"""The performance measures of Morris, White and Crowther (2019), each with its Monte Carlo error."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.core.spec import Array
+
+
+class PerformanceMeasure(NamedTuple):
+    """A measure's value, its Monte Carlo standard error, and how many replications it rests on."""
+
+    name: str
+    value: float
+    mcse: float
+    nsim: int
+
+
+class Sample(NamedTuple):
+    """One method's results for one estimand, a value for each replication. NaN is a value not given."""
+
+    replication: Array
+    truth: Array
+    estimate: Array
+    se: Array
+    low: Array
+    high: Array
+
+    def where(self, kept: Array) -> "Sample":
+        """Some of the replications."""
+        return self if kept.all() else Sample(*(values[kept] for values in self))
+
+    def has_interval(self) -> Array:
+        """Which replications gave an estimate and both ends of an interval."""
+        return np.asarray(~np.isnan(self.estimate) & ~np.isnan(self.low) & ~np.isnan(self.high))
+
+    def usable(self, need_interval: bool) -> "Sample":
+        """The replications with an estimate; or with an interval, if that is asked for and any has one."""
+        if need_interval and self.has_interval().any():
+            return self.where(self.has_interval())
+        return self.where(~np.isnan(self.estimate))
+
+    def common_truth(self) -> float:
+        """The true value, if all replications have the same."""
+        return float(self.truth[0]) if np.all(self.truth == self.truth[0]) else np.nan
+
+
+def _mean(name: str, values: Array) -> PerformanceMeasure:
+    n = len(values)
+    mean = values.mean() if n else np.nan
+    mcse = values.std(ddof=1) / np.sqrt(n) if n > 1 else np.nan
+    return PerformanceMeasure(name, mean, mcse, n)
+
+
+def _share(name: str, hits: Array) -> PerformanceMeasure:
+    n = len(hits)
+    share = hits.mean() if n else np.nan
+    return PerformanceMeasure(name, share, np.sqrt(np.divide(share * (1 - share), n)), n)
+
+
+def _empirical_se(estimates: Array) -> PerformanceMeasure:
+    n = len(estimates)
+    spread = estimates.std(ddof=1) if n > 1 else np.nan
+    return PerformanceMeasure("empirical_se", spread, spread / np.sqrt(2 * n - 2), n)
+
+
+def _of_estimates(sample: Sample) -> list[PerformanceMeasure]:
+    n = len(sample.estimate)
+    error = sample.estimate - sample.truth
+    return [
+        _mean("mean", sample.estimate),
+        PerformanceMeasure("median", float(np.median(sample.estimate)) if n else np.nan, np.nan, n),
+        _mean("bias", error),
+        _mean("relative_bias", error / np.where(sample.truth == 0, np.nan, sample.truth)),
+        _empirical_se(sample.estimate),
+        _mean("mse", error**2),
+    ]
+
+
+def _of_standard_errors(sample: Sample) -> list[PerformanceMeasure]:
+    n = len(sample.se)
+    variance = _mean("variance", sample.se**2)
+    model_se = np.sqrt(variance.value)
+    ratio = model_se / _empirical_se(sample.estimate).value
+    ratio_mcse = ratio * np.sqrt((variance.mcse / (2 * variance.value)) ** 2 + np.divide(1, 2 * n - 2))
+    return [
+        PerformanceMeasure("model_se", model_se, variance.mcse / (2 * model_se), n),
+        PerformanceMeasure("model_se_error", ratio - 1, ratio_mcse, n),
+    ]
+
+
+def _coverage(name: str, sample: Sample, target: Array) -> PerformanceMeasure:
+    covered = (sample.low <= target) & (target <= sample.high)
+    return _share(name, np.where(np.isnan(target), np.nan, covered))
+
+
+def _of_intervals(sample: Sample, null: float) -> list[PerformanceMeasure]:
+    bias = _mean("bias", sample.estimate - sample.truth).value
+    return [
+        _coverage("coverage", sample, sample.truth),
+        _coverage("bias_eliminated_coverage", sample, sample.truth + bias),
+        _share("power", (sample.low > null) | (sample.high < null)),
+    ]
+
+
+def all_measures(sample: Sample, used: Sample, null: float) -> list[PerformanceMeasure]:
+    """Every measure of one method alone.
+
+    sample: all of its replications, from which failures are counted.
+    used: those whose estimates are measured.
+    null: the value that an interval must exclude to count towards power.
+    """
+    failed = np.isnan(sample.estimate)
+    has_interval = sample.has_interval()
+    return [
+        *_of_estimates(used),
+        *_of_standard_errors(used.where(~np.isnan(used.se))),
+        *_of_intervals(sample.where(has_interval), null),
+        _share("failure_rate", failed),
+        _share("no_interval_rate", ~has_interval[~failed]),
+    ]
+
+
+def relative_precision(sample: Sample, reference: Sample) -> PerformanceMeasure:
+    """The gain in precision over another method. Estimates of the same replication are paired."""
+    name = "relative_precision"
+    n = len(sample.estimate)
+    if sample is reference:
+        return PerformanceMeasure(name, 0.0, 0.0, n)
+    if min(n, len(reference.estimate)) < 2:
+        return PerformanceMeasure(name, np.nan, np.nan, n)
+    ratio = reference.estimate.var(ddof=1) / sample.estimate.var(ddof=1)
+    shared, ours, theirs = np.intersect1d(
+        sample.replication, reference.replication, assume_unique=True, return_indices=True
+    )
+    correlation = np.nan
+    if len(shared) > 2:
+        correlation = np.corrcoef(sample.estimate[ours], reference.estimate[theirs])[0, 1]
+    return PerformanceMeasure(name, ratio - 1, 2 * ratio * np.sqrt((1 - correlation**2) / (n - 1)), n)
