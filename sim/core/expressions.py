@@ -1,12 +1,14 @@
 """Arithmetic on a table's columns. The text is interpreted here and never run as Python."""
 
 import ast
+import copy
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sim.core.errors import InputError
 from sim.core.spec import Array
@@ -42,11 +44,23 @@ OPERATORS: dict[type, Any] = {
 }
 MAX_LENGTH = 1000
 
-Lookup = Callable[[str], Array]
+_QUOTED = r"""`[^`]*`|"(?:\\.|[^"\\])*"|'[^']*'"""
+_OTHER_SPELLINGS = re.compile(rf"(?P<quoted>{_QUOTED})|(?P<power>\^)|\b(?:np|numpy|as)\.(?=\w+\()")
+
+Evaluator = Callable[[Mapping[str, Any]], Any]
+
+
+def in_python_spelling(text: str) -> str:
+    """`text` with R's `^` as `**`, and `np.log` or `as.factor` as the bare function, outside quotes."""
+
+    def respell(found: re.Match[str]) -> str:
+        return "**" if found["power"] else found["quoted"] or ""
+
+    return _OTHER_SPELLINGS.sub(respell, text)
 
 
 def quote(column: str) -> str:
-    """A column's name as an expression."""
+    """A column's name as an expression: in backticks unless it is a plain name."""
     try:
         plain = column.isidentifier() and isinstance(ast.parse(column, mode="eval").body, ast.Name)
     except SyntaxError:
@@ -57,66 +71,95 @@ def quote(column: str) -> str:
 def parse(text: str) -> ast.expr:
     """The syntax tree of `text`, in which backticks quote a column's name."""
     if len(text) > MAX_LENGTH:
-        raise InputError(f"A formula may have {MAX_LENGTH:,} characters at most. Shorten '{text[:40]}...'.")
-    quoted = {f"_quoted{i}_": name for i, name in enumerate(re.findall("`([^`]*)`", text))}
-    placeholders = iter(quoted)
+        raise InputError(
+            f"A formula may have {MAX_LENGTH:,} characters at most.", f"Shorten '{text[:40]}...'."
+        )
+    quoted: dict[str, str] = {}
+
+    def placeholder(found: re.Match[str]) -> str:
+        name = f"_quoted{len(quoted)}_"
+        quoted[name] = found[1]
+        return name
+
+    source = re.sub("`([^`]*)`", placeholder, in_python_spelling(text))
     try:
-        tree = ast.parse(re.sub("`[^`]*`", lambda _: next(placeholders), text).strip(), mode="eval")
+        tree = ast.parse(source.strip(), mode="eval")
     except (SyntaxError, ValueError, MemoryError):
-        raise InputError(f"Cannot read '{text}'. Put backticks round a column name with spaces.") from None
+        raise InputError(f"Cannot read '{text}'.", "Put backticks round a column name with spaces.") from None
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             node.id = quoted.get(node.id, node.id)
     return tree.body
 
 
+def unparse(tree: ast.expr, columns: Collection[str]) -> str:
+    """The text of a syntax tree, with those `columns` in backticks that need them."""
+    tree = copy.deepcopy(tree)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and node.id in columns:
+            node.id = quote(node.id)
+    return ast.unparse(tree)
+
+
 class Expression:
-    """A checked expression, such as `log(bili)` or `(age > 80) & (sex == "F")`."""
+    """A checked expression, such as `log(bili)` or `(age > 80) & (sex == "F")`, and the columns it reads."""
 
     def __init__(self, text: str, tree: ast.expr) -> None:
         self.text = text
         self.columns: list[str] = []
         try:
-            self._run = self._build(tree)
+            self._evaluate = self._evaluator(tree)
         except (RecursionError, OverflowError):
-            raise InputError(f"'{text[:40]}...' is too large to work out. Simplify it.") from None
+            raise InputError(f"'{text[:40]}...' is too large to work out.", "Simplify it.") from None
 
     def __call__(self, table: Mapping[str, Any]) -> Array:
         """Its values; NaN or infinite where undefined, for the caller to name the rows."""
         try:
             with np.errstate(all="ignore"):
-                return np.asarray(self._run(lambda name: np.asarray(table[name])), dtype=float)
+                return np.asarray(self._evaluate(table), dtype=float)
         except (TypeError, ValueError):
-            raise InputError(f"'{self.text}' does arithmetic on text. Use a column of numbers.") from None
+            raise InputError(f"'{self.text}' does arithmetic on text.", "Use a column of numbers.") from None
 
-    def _build(self, node: ast.expr) -> Callable[[Lookup], Any]:
+    def _evaluator(self, node: ast.expr) -> Evaluator:
         match node:
             case ast.Name(name):
-                self.columns += [name] * (name not in self.columns)
-                return lambda column: column(name)
+                if name not in self.columns:
+                    self.columns.append(name)
+                return lambda table: np.asarray(table[name])
             case ast.Constant(int() | float() | str() as value):
                 constant = value if isinstance(value, str) else float(value)
                 return lambda _: constant
-            case ast.BinOp(left, op, right) if type(op) in OPERATORS:
-                function, operands = OPERATORS[type(op)], [left, right]
+        function, operands = self._operation(node)
+        parts = [self._evaluator(operand) for operand in operands]
+        return lambda table: function(*(_as_floats(part(table)) for part in parts))
+
+    def _operation(self, node: ast.expr) -> tuple[Any, list[ast.expr]]:
+        """The NumPy function that a node applies, and its operands. Any other node is refused."""
+        match node:
+            case ast.BinOp(left, operator, right) if type(operator) in OPERATORS:
+                return OPERATORS[type(operator)], [left, right]
             case ast.Compare(left, [comparison], [right]) if type(comparison) in OPERATORS:
-                function, operands = OPERATORS[type(comparison)], [left, right]
+                return OPERATORS[type(comparison)], [left, right]
             case ast.UnaryOp(sign, operand) if type(sign) in OPERATORS:
-                function, operands = OPERATORS[type(sign)], [operand]
+                return OPERATORS[type(sign)], [operand]
             case ast.Call(ast.Name(name), args, []) if name in FUNCTIONS and len(args) == FUNCTIONS[name].nin:
-                function, operands = FUNCTIONS[name], args
-            case _:
-                raise InputError(
-                    f"'{self.text}' is not allowed in a formula. Use column names, numbers, arithmetic, "
-                    f"comparisons and the functions {', '.join(FUNCTIONS)}, C, bs and ns."
-                )
-        parts = [self._build(operand) for operand in operands]
-        return lambda column: function(*(_widen(part(column)) for part in parts))
+                return FUNCTIONS[name], args
+        raise InputError(
+            f"'{self.text}' is not allowed in a formula.",
+            "Use column names, numbers, arithmetic, comparisons and the functions "
+            f"{', '.join(FUNCTIONS)}, C, factor, poly, bs and ns.",
+        )
 
 
-def _widen(values: Any) -> Any:
-    # Small integers overflow, and booleans do not subtract.
-    return values.astype(float) if getattr(values, "dtype", np.dtype(object)).kind in "biu" else values
+def _as_floats(values: Any) -> Any:
+    """Numbers of any type as floats: small integers overflow, and booleans and Decimals lack operations."""
+    if not isinstance(values, np.ndarray | np.generic):
+        return values
+    if values.dtype.kind in "biu":
+        return values.astype(float)
+    if values.dtype == object and pd.api.types.infer_dtype(values) not in ("string", "mixed-integer"):
+        return np.where(pd.isna(values), np.nan, values).astype(float)
+    return values
 
 
 @lru_cache(maxsize=1024)

@@ -8,6 +8,7 @@ import ast
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
@@ -40,20 +41,30 @@ class Factor(NamedTuple):
         if self.spline:
             return spline_basis(self.spline, self.knots, self.expression(table))[..., int(self.level) - 1]
         codes, names = labels(table[self.expression.columns[0]])
-        return np.array([name == self.level for name in names] + [np.nan])[codes]
+        indicators = [name == self.level for name in names]
+        # A missing value has the code -1, which picks the NaN.
+        return np.array([*indicators, np.nan])[codes]
 
 
 def labels(values: Any) -> tuple[Array, list[str]]:
     """Each value's position among the distinct ones (-1 where missing), and those as text."""
-    codes, distinct = pd.factorize(values if isinstance(values, pd.Series) else np.asarray(values), sort=True)
-    return codes, [
-        str(int(x)) if isinstance(x, float | bool | np.bool_) and x % 1 == 0 else str(x) for x in distinct
-    ]
+    if not isinstance(values, pd.Series):
+        values = np.asarray(values)
+    codes, distinct = pd.factorize(values, sort=True)
+    return codes, [_label(value) for value in distinct]
+
+
+def _label(value: Any) -> str:
+    """A value as text, with 1.0 and True both spelt `1`."""
+    if isinstance(value, float | Decimal | bool | np.bool_) and value % 1 == 0:
+        return str(int(value))
+    return str(value)
 
 
 def level_term(column: str, level: str) -> str:
     """The term that is 1 where `column` (an expression's spelling of it) equals `level`."""
-    return f"{column}[{level if re.fullmatch(_PLAIN_LEVEL, level) else json.dumps(level)}]"
+    spelt = level if re.fullmatch(_PLAIN_LEVEL, level) else json.dumps(level)
+    return f"{column}[{spelt}]"
 
 
 def spline_basis(kind: str, knots: Sequence[float], x: Array) -> Array:
@@ -61,11 +72,12 @@ def spline_basis(kind: str, knots: Sequence[float], x: Array) -> Array:
     from scipy.interpolate import BSpline, CubicSpline
 
     if kind == "bs":
-        spline = BSpline([knots[0]] * 3 + list(knots) + [knots[-1]] * 3, np.eye(len(knots) + 2)[:, 1:], 3)
+        spline = BSpline(np.pad(knots, 3, mode="edge"), np.eye(len(knots) + 2)[:, 1:], 3)
     else:
         spline = CubicSpline(knots, np.eye(len(knots))[:, 1:], bc_type="natural")
     inside = np.clip(x, knots[0], knots[-1])
-    return np.asarray(spline(inside) + (x - inside)[..., None] * spline(inside, 1))
+    slope = spline(inside, nu=1)
+    return np.asarray(spline(inside) + (x - inside)[..., None] * slope)
 
 
 def spline_size(kind: str, knots: Sequence[float]) -> int:
@@ -86,13 +98,15 @@ def _factor(text: str) -> Factor:
             rising = len(knots) > 1 and min(np.diff(knots)) > 0
             if rising and level.isdecimal() and 1 <= int(level) <= spline_size(kind, knots):
                 return Factor(Expression(text, argument), level, kind, knots)
-    raise InputError(f"Cannot read the term '{text}'. Write column[level], or bs(x, knots=[0, 2, 8])[1].")
+    raise InputError(f"Cannot read the term '{text}'.", "Write column[level], or bs(x, knots=[0, 2, 8])[1].")
 
 
 @lru_cache(maxsize=4096)
 def factors(term: str) -> tuple[Factor, ...]:
     """The factors whose product is `term`; the intercept has none."""
-    return () if term == INTERCEPT else tuple(_factor(text.strip()) for text in _FACTOR.findall(term))
+    if term == INTERCEPT:
+        return ()
+    return tuple(_factor(text.strip()) for text in _FACTOR.findall(term))
 
 
 def _checked(term: str) -> str:
@@ -106,15 +120,20 @@ Effects = dict[Term, float]
 
 def columns_of(terms: Iterable[str]) -> list[str]:
     """The columns that `terms` read."""
-    found = (column for term in terms for factor in factors(term) for column in factor.expression.columns)
-    return list(dict.fromkeys(found))
+    columns: list[str] = []
+    for term in terms:
+        for factor in factors(term):
+            columns += factor.expression.columns
+    return list(dict.fromkeys(columns))
 
 
 def design(terms: Sequence[str], table: Any) -> Array:
     """A column per term, for each row of `table` (a DataFrame, or a mapping of columns)."""
     for column in columns_of(terms):
         if column not in table:
-            raise InputError(f"The model needs the covariate '{column}'. Add it. {suggest(column, table)}")
+            raise InputError(
+                f"The model needs the covariate '{column}'.", f"Add it. {suggest(column, table)}"
+            )
     rows = max(map(len, table.values()), default=1) if isinstance(table, Mapping) else len(table)
     matrix = np.ones((rows, len(terms)))
     for j, term in enumerate(terms):
