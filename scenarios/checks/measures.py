@@ -16,7 +16,7 @@ class PerformanceMeasure(NamedTuple):
     nsim: int
 
 
-class Sample(NamedTuple):
+class MethodSample(NamedTuple):
     """One method's results for one estimand, a value for each replication. NaN is a value not given."""
 
     replication: Array
@@ -26,15 +26,15 @@ class Sample(NamedTuple):
     low: Array
     high: Array
 
-    def where(self, kept: Array) -> "Sample":
+    def where(self, kept: Array) -> "MethodSample":
         """Some of the replications."""
-        return self if kept.all() else Sample(*(values[kept] for values in self))
+        return self if kept.all() else MethodSample(*(values[kept] for values in self))
 
     def has_interval(self) -> Array:
         """Which replications gave an estimate and both ends of an interval."""
         return np.asarray(~np.isnan(self.estimate) & ~np.isnan(self.low) & ~np.isnan(self.high))
 
-    def usable(self, need_interval: bool) -> "Sample":
+    def usable(self, need_interval: bool) -> "MethodSample":
         """The replications with an estimate; or with an interval, if that is asked for and any has one."""
         if need_interval and self.has_interval().any():
             return self.where(self.has_interval())
@@ -64,7 +64,7 @@ def _empirical_se(estimates: Array) -> PerformanceMeasure:
     return PerformanceMeasure("empirical_se", spread, spread / np.sqrt(2 * n - 2), n)
 
 
-def _of_estimates(sample: Sample) -> list[PerformanceMeasure]:
+def _of_estimates(sample: MethodSample) -> list[PerformanceMeasure]:
     n = len(sample.estimate)
     error = sample.estimate - sample.truth
     return [
@@ -77,7 +77,7 @@ def _of_estimates(sample: Sample) -> list[PerformanceMeasure]:
     ]
 
 
-def _of_standard_errors(sample: Sample) -> list[PerformanceMeasure]:
+def _of_standard_errors(sample: MethodSample) -> list[PerformanceMeasure]:
     n = len(sample.se)
     variance = _mean("variance", sample.se**2)
     model_se = np.sqrt(variance.value)
@@ -89,12 +89,12 @@ def _of_standard_errors(sample: Sample) -> list[PerformanceMeasure]:
     ]
 
 
-def _coverage(name: str, sample: Sample, target: Array) -> PerformanceMeasure:
+def _coverage(name: str, sample: MethodSample, target: Array) -> PerformanceMeasure:
     covered = (sample.low <= target) & (target <= sample.high)
     return _share(name, np.where(np.isnan(target), np.nan, covered))
 
 
-def _of_intervals(sample: Sample, null: float) -> list[PerformanceMeasure]:
+def _of_intervals(sample: MethodSample, null: float) -> list[PerformanceMeasure]:
     bias = _mean("bias", sample.estimate - sample.truth).value
     return [
         _coverage("coverage", sample, sample.truth),
@@ -103,7 +103,7 @@ def _of_intervals(sample: Sample, null: float) -> list[PerformanceMeasure]:
     ]
 
 
-def all_measures(sample: Sample, used: Sample, null: float) -> list[PerformanceMeasure]:
+def all_measures(sample: MethodSample, used: MethodSample, null: float) -> list[PerformanceMeasure]:
     """Every measure of one method alone.
 
     sample: all of its replications, from which failures are counted.
@@ -121,7 +121,7 @@ def all_measures(sample: Sample, used: Sample, null: float) -> list[PerformanceM
     ]
 
 
-def relative_precision(sample: Sample, reference: Sample) -> PerformanceMeasure:
+def relative_precision(sample: MethodSample, reference: MethodSample) -> PerformanceMeasure:
     """The gain in precision over another method. Estimates of the same replication are paired."""
     name = "relative_precision"
     n = len(sample.estimate)

@@ -9,7 +9,7 @@ from scipy import special
 
 from estimators.core.distinct import distinct_rows
 from estimators.core.tables import Table, TableError
-from scenarios.checks.measures import Sample, all_measures, relative_precision
+from scenarios.checks.measures import MethodSample, all_measures, relative_precision
 from sim.core.errors import InputError, Option, suggest
 from sim.core.spec import Array
 from sim.core.uncertainty import Z, wilson
@@ -69,7 +69,7 @@ def _replication_numbers(table: Table, group: Array) -> Array | None:
     return numbers
 
 
-def _samples(table: Table, keys: Sequence[str]) -> dict[tuple[Any, ...], Sample]:
+def _samples(table: Table, keys: Sequence[str]) -> dict[tuple[Any, ...], MethodSample]:
     """The rows of each combination of `keys`, in order of appearance."""
     codes = []
     levels = []
@@ -90,7 +90,7 @@ def _samples(table: Table, keys: Sequence[str]) -> dict[tuple[Any, ...], Sample]
     for rows in np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1]):
         labels = tuple(level[code[rows[0]]] for code, level in zip(codes, levels, strict=True))
         replications = np.arange(len(rows)) if numbers is None else numbers[rows]
-        samples[labels] = Sample(replications, *(column[rows] for column in columns))
+        samples[labels] = MethodSample(replications, *(column[rows] for column in columns))
     return samples
 
 

@@ -20,7 +20,7 @@ from sim.core.errors import InputError, Option
 if TYPE_CHECKING:
     from scenarios.execution.folder import Folder
     from scenarios.execution.store import Store
-    from scenarios.execution.workers import Pool
+    from scenarios.execution.workers import WorkerPool
 
 Item = TypeVar("Item")
 
@@ -65,7 +65,7 @@ class Runner:
     cancel: threading.Event | None = None
     """Once this is set, the run raises `Cancelled`."""
     _bar: TerminalBar | None = field(default=None, init=False)
-    _pool: "Pool | None" = field(default=None, init=False)
+    _pool: "WorkerPool | None" = field(default=None, init=False)
     _seconds_here: float = field(default=0, init=False)
     _exits: ExitStack = field(default_factory=ExitStack, init=False)
 
@@ -223,11 +223,13 @@ class Runner:
         much_behind = self._seconds_here > 2 * WORTH_WORKERS and backlog.left > 1
         return (much_ahead or much_behind) and _cores() > 1
 
-    def _workers(self) -> "Pool":
-        from scenarios.execution.workers import Cluster, Pool
+    def _workers(self) -> "WorkerPool":
+        from scenarios.execution.workers import Cluster, WorkerPool
 
         if self._pool is None:
-            self._pool = Pool(self.workers or _cores()) if self.scheduler is None else Cluster(self.scheduler)
+            self._pool = (
+                WorkerPool(self.workers or _cores()) if self.scheduler is None else Cluster(self.scheduler)
+            )
             self._exits.callback(self._pool.close)
         return self._pool
 

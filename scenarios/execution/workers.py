@@ -169,7 +169,7 @@ def _is_users_own_file(name: str, module: Any) -> bool:
     return getattr(module, "__name__", None) == name
 
 
-class Pool:
+class WorkerPool:
     """Worker processes on this machine, which listen on no port."""
 
     supervise: Callable[[Job, range], Batch] = staticmethod(_supervise)
@@ -212,7 +212,7 @@ class Pool:
         _end(self.name)
 
 
-class Cluster(Pool):
+class Cluster(WorkerPool):
     """A Dask cluster that the user started. Tasks and results go through it, so no disk is shared."""
 
     supervise = staticmethod(_supervise_on_dask)

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from sim.core.errors import InputError
@@ -25,11 +25,16 @@ def join_key(path: Iterable[object]) -> str:
     return ".".join(f'"{part}"' if "." in str(part) else str(part) for part in path)
 
 
-def leaves(data: Mapping[Any, Any], above: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    """Each value in nested tables that is no table with keys of its own, after its path."""
+def leaves(
+    data: Mapping[Any, Any], above: KeyPath = (), whole: Callable[[str, Any], bool] | None = None
+) -> Iterator[tuple[KeyPath, Any]]:
+    """Each value in nested tables that is no table with keys of its own, after its path.
+
+    A table also counts as one value if `whole(key, table)` says so.
+    """
     for key, value in data.items():
-        if isinstance(value, dict) and value:
-            yield from leaves(value, (*above, str(key)))
+        if isinstance(value, dict) and value and not (whole and whole(str(key), value)):
+            yield from leaves(value, (*above, str(key)), whole)
         else:
             yield (*above, str(key)), value
 

@@ -7,8 +7,8 @@ import pytest
 
 import scenarios
 from scenarios import Study
-from scenarios.kinds.study.trial import estimates_of
 from scenarios.running import default_folder
+from scenarios.studies.trial import estimates_of
 from sim.core.errors import InputError
 from sim.core.streams import Streams
 
