@@ -6,21 +6,30 @@ import contextlib
 import datetime
 import gc
 import io
+import json
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from scenarios import catalogue
-from sim.core.errors import InputError, suggest
+from sim.core.errors import InputError, Option, Spelling, suggest
 
 FAILED_CHECK, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 MOST_FAILURES_SHOWN = 10
 
 Options = dict[str, Any]
 """The options that were given. Those of `fit` are named by the scenario keys that they set."""
+
+
+class Invocation(NamedTuple):
+    """How the user asked: the command for the report to quote, and its way of writing an option."""
+
+    command: str
+    spelling: Spelling
 
 
 def _take(options: Options, prefix: str) -> Options:
@@ -45,7 +54,9 @@ def _pairs(option: str, items: Iterable[str], example: str) -> list[tuple[str, s
     pairs = [item.partition("=") for item in items]
     for name, equals, value in pairs:
         if not name.strip() or not value.strip():
-            raise InputError(f"{option} {name}{equals}{value}: write it like {option} {example}.")
+            raise InputError(
+                f"Cannot read {option} {name}{equals}{value}.", f"Write it like {option} {example}."
+            )
     return [(name.strip(), value.strip()) for name, _, value in pairs]
 
 
@@ -57,38 +68,72 @@ def _reading(options: Options) -> Options:
     return reading | {"columns": columns}
 
 
-def _run(options: Options, command: str) -> int:
+def _run(options: Options, invocation: Invocation) -> int:
     from scenarios import running
 
     source = options.pop("scenario")
     if "out" not in options:
         options["out"] = running.default_folder(source, seed=options.get("seed"), set=options.get("set"))
-    outcome = running.run(source, progress=sys.stderr.isatty(), command=command, **options)
+    outcome = running.run(
+        source,
+        progress=sys.stderr.isatty(),
+        command=invocation.command,
+        spelling=invocation.spelling,
+        **options,
+    )
     print(outcome.answer)
     for warning in outcome.warnings:
         print(f"Warning: {warning}")
-    checks = outcome.checks
-    failed = checks[~checks["passed"].astype(bool)]
+    failed = outcome.checks[~outcome.checks["passed"].astype(bool)]
     for check in failed.head(MOST_FAILURES_SHOWN).itertuples():
         print(f"FAILED: {check.name}: {check.value:.4g}, outside {check.low:.4g} to {check.high:.4g}")
-    if len(checks):
-        print(f"{len(checks) - len(failed)} of {len(checks)} checks passed.")
+    print(outcome.verdict)
+    if outcome.private:
+        print(f"Private, and not to be passed on: {', '.join(sorted(outcome.private))}")
     print(f"Report: {options['out'] / 'report.html'}")
     return FAILED_CHECK if len(failed) else 0
 
 
-def _list(options: Options, command: str) -> None:
+def _list(options: Options, invocation: Invocation) -> None:
     presets = catalogue.presets()
     for name, title in presets.items():
         print(f"{name:{max(map(len, presets))}}  {title}")
 
 
-def _show(options: Options, command: str) -> None:
-    # Bytes, so that `> mine.toml` is UTF-8 whatever the terminal's encoding.
-    sys.stdout.buffer.write(catalogue.find(options["preset"]).read_bytes())
+def _put(content: bytes, options: Options) -> None:
+    """Print a file's bytes, or save them. PowerShell's `>` would save them as UTF-16."""
+    if "out" not in options:
+        sys.stdout.buffer.write(content)
+        return
+    from sim.core.toml_files import atomically
+
+    path = options["out"]
+    if path.is_file() and path.read_bytes() != content and not options.get("overwrite"):
+        raise InputError("this file exists.", "Name another --out, or add --overwrite.", file=str(path))
+    try:
+        with atomically(path) as draft:
+            draft.write_bytes(content)
+    except OSError as error:
+        raise InputError(
+            f"cannot be written ({error.strerror}).", "Name another --out.", file=str(path)
+        ) from None
+    print(f"Saved {path}")
 
 
-def _simulate(options: Options, command: str) -> None:
+def _show(options: Options, invocation: Invocation) -> None:
+    _put(catalogue.find(options["preset"]).read_bytes(), options)
+
+
+def _schema(options: Options, invocation: Invocation) -> None:
+    from scenarios import schema
+
+    if options.get("markdown"):
+        _put(schema.reference().encode(), options)
+    else:
+        _put(f"{json.dumps(schema.json_schema(options.get('kind')), indent=1)}\n".encode(), options)
+
+
+def _simulate(options: Options, invocation: Invocation) -> None:
     from scenarios import running
 
     source = options.pop("scenario")
@@ -99,13 +144,13 @@ def _simulate(options: Options, command: str) -> None:
         print(f"{options['out'] / name}.csv: {len(table):,} rows")
 
 
-def _rerun(options: Options, command: str) -> None:
+def _rerun(options: Options, invocation: Invocation) -> None:
     from scenarios import running
 
     print(running.rerun(options.pop("scenario"), **options).to_string(index=False))
 
 
-def _summarise(options: Options, command: str) -> int:
+def _summarise(options: Options, invocation: Invocation) -> int:
     from scenarios.extracts.estimates import read_estimates
     from scenarios.extracts.source import DataFile
     from scenarios.files.stack import explained
@@ -116,10 +161,10 @@ def _summarise(options: Options, command: str) -> int:
     for reason, count in rows.left_out.items():
         print(f"Left out: {reason} ({count:,}).")
     with explained({"estimates": rows}):
-        return _run(options | {"scenario": Estimates.parse({"table": rows.frame, **keys})}, command)
+        return _run(options | {"scenario": Estimates.parse({"table": rows.frame, **keys})}, invocation)
 
 
-def _fit(options: Options, command: str) -> int:
+def _fit(options: Options, invocation: Invocation) -> int:
     data, fit, keys = _reading(options), _take(options, "fit."), _take(options, "top.")
     for table in data.keys() & {"stays", "events", "measurements", "people"}:
         data[table] = [{"file": file} for file in data[table]]
@@ -132,7 +177,7 @@ def _fit(options: Options, command: str) -> int:
             keys["targets"] = _number_or_text(days)
         case [*each]:
             keys["targets"] = {exit: _number_or_text(n) for exit, n in _pairs("--target", each, "home=14")}
-    return _run(options | {"scenario": keys | {"data": data, "fit": fit}}, command)
+    return _run(options | {"scenario": keys | {"data": data, "fit": fit}}, invocation)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -140,17 +185,20 @@ class _Parser(argparse.ArgumentParser):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **settings)
-        self.flags: list[str] = []
+        self.flags: dict[str, str] = {}
+        """Each flag, by the last part of the key that it sets."""
+        self.switches: set[str] = set()
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See `{self.prog} --help`.")
+        raise InputError(f"{message}.", f"See `{self.prog} --help`.")
 
     def option(self, usage: str, help: str, type: Callable[[str], Any] = str, into: str = "") -> None:
         """`usage` is `--name VALUE`, then `...` if it repeats. `into` is its key, or the start of it."""
         flag, *value = usage.removesuffix(" ...").split()
         key = into + flag[2:].replace("-", "_") if into[-1:] in ("", ".") else into
-        self.flags.append(flag)
+        self.flags[key.rpartition(".")[2]] = flag
         if not value:
+            self.switches.add(flag)
             self.add_argument(flag, dest=key, action="store_true", help=help)
         elif usage.endswith(" ..."):
             self.add_argument(
@@ -158,6 +206,23 @@ class _Parser(argparse.ArgumentParser):
             )
         else:
             self.add_argument(flag, dest=key, metavar=value[0], type=type, help=help)
+
+    def spell(self, option: Option) -> str:
+        """An option as this command's flag or, if it has none, as a line of a scenario file."""
+        flag = self.flags.get(option.key) or self.flags.get(option.key.rpartition(".")[2])
+        if option.value is None:
+            return flag or f"`{option.key}`"
+        if flag is None:
+            return f"`{option.key} = {json.dumps(option.value, ensure_ascii=False)}`"
+        if flag in self.switches:
+            return flag
+        # Double quotes are the only kind that cmd, PowerShell and sh all know.
+        plain = re.fullmatch(r"[\w.=:/-]+", str(option.value))
+        return f"{flag} {option.value}" if plain else f'{flag} "{option.value}"'
+
+    def file_options(self) -> None:
+        self.option("--out FILE", "save it in this file", Path)
+        self.option("--overwrite", "replace that file")
 
     def scenario_options(self) -> None:
         self.option("--seed N", "the seed of all random numbers", int)
@@ -171,7 +236,7 @@ class _Parser(argparse.ArgumentParser):
         self.option(
             "--column NAME=YOURS ...", "your name for a column, or an expression", into="data.columns"
         )
-        self.option("--where CONDITION", "the rows to use, such as 'ward == \"stroke\"'", into="data.")
+        self.option("--where CONDITION", "the rows to use, such as \"ward == 'stroke'\"", into="data.")
         self.option("--decimal point|comma", "settles 1.234 and 1,234", into="data.")
         self.option("--missing TEXT ...", "a value that means an empty cell", into="data.")
         self.option("--encoding NAME", "such as cp1252 or utf-16 (default: utf-8)", into="data.")
@@ -179,7 +244,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _command(
-    commands: Any, name: str, action: Callable[[Options, str], int | None], help: str, more: str = ""
+    commands: Any, name: str, action: Callable[[Options, Invocation], int | None], help: str, more: str = ""
 ) -> _Parser:
     parser: _Parser = commands.add_parser(name, help=help, description=f"{help[0].upper()}{help[1:]}. {more}")
     parser.set_defaults(action=action, parser=parser)
@@ -193,7 +258,7 @@ def _add_fits(methods: Any) -> None:
         "Columns: los, or admission and discharge; optionally destination (empty: still in hospital).",
     )  # fmt: skip
     stays.option("--phases N", "how many phases (default: chosen by BIC)", int, "fit.")
-    stays.option("--covariates FORMULA", "such as 'age + sex'", into="fit.")
+    stays.option("--covariates FORMULA", 'such as "age + sex"', into="fit.")
     stays.option("--recorded HOW", "exact, nights or days_started", into="fit.")
     stays.option("--target [EXIT=]DAYS ...", "a target stay, for all exits or for one", into="top.targets")
     stays.option("--compliance SHARE", "find the targets that this share would meet", float, "top.")
@@ -210,7 +275,7 @@ def _add_fits(methods: Any) -> None:
     joint = _command(
         methods, "joint", _fit, "a marker and survival", f"Columns: id, time, the marker. {people}"
     )
-    joint.option("--marker FORMULA", "such as 'log(bili) ~ time'", into="fit.")
+    joint.option("--marker FORMULA", 'such as "log(bili) ~ time"', into="fit.")
     joint.option("--random FORMULA", "1, or time for a random slope too", into="fit.")
     joint.option("--hazard FORMULA", "covariates of the hazard of death", into="fit.")
     joint.option("--association FORM ...", "value, slope, cumulative or weighted", into="fit.")
@@ -229,7 +294,7 @@ def _add_fits(methods: Any) -> None:
     mortality.option("--follow-up YEARS", "how much history to use", int, "fit.")
     mortality.option("--distance YEARS", "how far ahead to predict", int, "fit.")
     mortality.option("--learner NAME", "logistic, forest or xgboost", into="fit.")
-    mortality.option("--covariates FORMULA", "columns of the people, such as 'age + sex'", into="fit.")
+    mortality.option("--covariates FORMULA", 'columns of the people, such as "age + sex"', into="fit.")
 
     tables = {"stays": "stays", "claims": "events", "joint": "measurements", "mortality": "events"}
     for name, method in methods.choices.items():
@@ -241,6 +306,7 @@ def _add_fits(methods: Any) -> None:
         method.option("--start DATE", "the first day that the files cover", into="data.")
         method.option("--end DATE", "the last day that the files cover", into="data.")
         method.option("--dates day_first|month_first", "settles 01/02/2024", into="data.")
+        method.option("--min-cell N", "show nothing that rests on fewer people (default: 5)", int, "top.")
         method.reading_options()
         method.output_options()
         method.scenario_options()
@@ -260,6 +326,11 @@ def _parser() -> tuple[_Parser, list[str]]:
     _command(commands, "list", _list, "list the presets")
     show = _command(commands, "show", _show, "print a preset, to save and edit")
     show.add_argument("preset", metavar="PRESET", help="a name from `truthbed list`")
+    show.file_options()
+    schema = _command(commands, "schema", _schema, "print the JSON Schema of scenario files, for an editor")
+    schema.option("--kind KIND", "of this kind of scenario alone")
+    schema.option("--markdown", "the reference of every key instead")
+    schema.file_options()
     simulate = _command(commands, "simulate", _simulate, "write one replication's tables as CSV files")
     fit = _command(commands, "fit", _fit, "fit a model to your own files")
     _add_fits(fit.add_subparsers(title="methods", required=True))
@@ -314,15 +385,21 @@ def _dispatch(words: list[str]) -> int:
     if unknown:
         advice = "Put quotes round a value with spaces, and list files together."
         if unknown[0].startswith("-"):
-            advice = suggest(unknown[0].partition("=")[0], parser.flags)
-        raise InputError(f"`{parser.prog}` does not take '{unknown[0]}'. {advice}")
-    if "workers" in options and "scheduler" in options:
-        raise InputError("Give --workers or --scheduler, not both.")
-    if "set" in options:
-        from scenarios.loading import parse_setting
+            advice = suggest(unknown[0].partition("=")[0], parser.flags.values())
+        raise InputError(f"`{parser.prog}` does not take '{unknown[0]}'.", advice)
+    try:
+        if "set" in options:
+            from scenarios.loading import parse_setting
 
-        options["set"] = dict(map(parse_setting, options["set"]))
-    return action(options, _shareable(words)) or 0
+            options["set"] = dict(map(parse_setting, options["set"]))
+        return action(options, Invocation(_shareable(words), parser.spell)) or 0
+    except InputError as error:
+        return _refuse(error.message(parser.spell))
+
+
+def _refuse(message: str) -> int:
+    print(f"Error: {message}", file=sys.stderr)
+    return BAD_INPUT
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -339,8 +416,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         status = _dispatch(list(sys.argv[1:] if arguments is None else arguments) or ["--help"])
         sys.stdout.flush()
     except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        status = BAD_INPUT
+        status = _refuse(str(error))
     except KeyboardInterrupt:
         print("Stopped. Run the same command to resume.", file=sys.stderr)
         status = INTERRUPTED

@@ -1,4 +1,5 @@
 from .core.fit import Fit as Fit
+from .core.fit import min_cell as min_cell
 from .evaluation.aalen_johansen import aalen_johansen as aalen_johansen
 from .joint.accuracy import prediction_accuracy as prediction_accuracy
 from .joint.accuracy import score_survival as score_survival

@@ -14,3 +14,4 @@ from .report.outcome import Outcome as Outcome
 from .running import rerun as rerun
 from .running import run as run
 from .running import simulate as simulate
+from .schema import json_schema as json_schema

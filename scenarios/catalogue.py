@@ -21,5 +21,5 @@ def find(name_or_path: str | Path) -> Path:
         if path.is_file():
             return path
     raise InputError(
-        f"There is no scenario file or preset '{name_or_path}'. {suggest(str(name_or_path), presets())}"
+        f"There is no scenario file or preset '{name_or_path}'.", suggest(str(name_or_path), presets())
     )

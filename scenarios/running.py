@@ -4,9 +4,9 @@ import filecmp
 import json
 import re
 import shlex
-import tempfile
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,16 @@ import pandas as pd
 from scenarios import output
 from scenarios.execution.batch import columns_of, table_of
 from scenarios.execution.fingerprint import fingerprint
-from scenarios.execution.folder import STANDARD, Folder, identity
+from scenarios.execution.folder import Folder, drafting, move_in, refuse_to_replace_inputs
 from scenarios.execution.progress import ProgressCallback
 from scenarios.execution.runner import Runner
 from scenarios.execution.seeking import find_task
-from scenarios.loading import Source, load
+from scenarios.loading import Source, input_files, load
+from scenarios.report.disclosure import shareable_settings
 from scenarios.report.outcome import Outcome
-from scenarios.scenario import MAX_REPLICATIONS
-from sim.core.errors import InputError, Option, listing
+from scenarios.scenario import MAX_REPLICATIONS, Scenario
+from sim.core.disclosure import min_cell
+from sim.core.errors import InputError, Option, Spelling, listing, spell_options
 from sim.core.streams import Streams
 
 
@@ -44,7 +46,7 @@ def default_folder(
     """A folder under results/ that no other scenario has, and that this one finds again to resume."""
     scenario = load(name_or_path, _changes(set, seed=seed))
     name = Path(name_or_path).stem if isinstance(name_or_path, str | Path) else scenario.kind
-    digest = fingerprint(sorted(identity(scenario).items()))
+    digest = fingerprint(sorted(scenario.identity().items()))
     return Path("results", re.sub(r"[\W_]+", "-", name)[:60] + f"-{digest[:8]}")
 
 
@@ -62,6 +64,7 @@ def run(
     progress: bool | ProgressCallback = False,
     cancel: threading.Event | None = None,
     command: str = "",
+    spelling: Spelling = Option.in_python,
 ) -> Outcome:
     """Run a scenario.
 
@@ -76,29 +79,46 @@ def run(
     progress: a function that is called with each `Progress`, in the caller's thread; or True for a bar.
     cancel: an event that any thread may set. The run then raises `Cancelled`, and writes no results.
     command: what the report gives as the way to reproduce it.
+    spelling: how a front end writes an option that a warning names.
     """
     changes = _changes(set, seed=seed, replications=replications)
     scenario = load(name_or_path, changes)
     runner = Runner(scenario.seed, workers, progress, scheduler, timeout, cancel=cancel)
-    folder = None if out is None else Folder(Path(out), identity(scenario), overwrite)
-    if folder:
-        folder.check()
-        output.prepare(folder.path)
+    folder = None
+    if out is not None:
+        folder = Folder(
+            Path(out), scenario.identity(), overwrite, input_files(name_or_path, changes, scenario)
+        )
+        folder.prepare()
     # What is worked out from a user's files may be about individuals, so it is not left on disk.
     runner.folder = None if scenario.kind.startswith("fit_") else folder
-    with runner:
+    # Simulated people need no protection. A scenario that fits a user's files sets its own `min_cell`.
+    with runner, min_cell(1):
         runner.stop_if_cancelled()
         outcome = scenario.run(runner)
         runner.stop_if_cancelled()
+    outcome = _with_every_warning(outcome, scenario, spelling)
     if folder:
-        if not command and isinstance(name_or_path, str | Path):
-            settings = [word for key, value in changes.items() for word in ("--set", f"{key}={_toml(value)}")]
-            command = shlex.join(["truthbed", "run", Path(name_or_path).name, *settings])
-        files = [*STANDARD, *(f"{name}.csv" for name in outcome.tables), *["model.toml"] * bool(outcome.fit)]
-        folder.claim(files)
-        output.write(folder.path, scenario, outcome, command)
-        folder.tidy(files)
+        with folder.replacing_results() as draft:
+            output.write_results(draft, scenario, outcome, command or _command(name_or_path, changes))
     return outcome
+
+
+def _with_every_warning(outcome: Outcome, scenario: Scenario, spelling: Spelling) -> Outcome:
+    """The outcome with the warnings of its fit, and of the fitted models that it rests on, before its own."""
+    of_fit = outcome.fit.warnings if outcome.fit else ()
+    every = (*of_fit, *scenario.inherited_warnings(), *outcome.warnings)
+    return replace(outcome, warnings=list(dict.fromkeys(spell_options(text, spelling) for text in every)))
+
+
+def _command(source: Source, changes: Mapping[str, Any]) -> str:
+    """The command that repeats a run from Python, if its scenario has a name."""
+    if not isinstance(source, str | Path):
+        return ""
+    words = ["truthbed", "run", Path(source).name]
+    for key, value in changes.items():
+        words += ["--set", f"{key}={_toml(shareable_settings({key: value}).get(key))}"]
+    return shlex.join(words)
 
 
 def _toml(value: Any) -> str:
@@ -127,7 +147,7 @@ def rerun(
     scenario = load(name_or_path, _changes(set, seed=seed))
     streams = _streams(scenario.seed, replication)
     # As a context, the runner limits threads as it does in a run, so the digits are the same.
-    with Runner(scenario.seed):
+    with Runner(scenario.seed), min_cell(1):
         if hasattr(scenario, "rerun"):
             return scenario.rerun(streams, part)
         if part is None and hasattr(scenario, "replication"):
@@ -153,27 +173,30 @@ def simulate(
     replication: its number, from 0.
     overwrite: whether to replace different files of the same names in `out`.
     """
-    scenario = load(name_or_path, _changes(set, seed=seed))
+    changes = _changes(set, seed=seed)
+    scenario = load(name_or_path, changes)
     tables = scenario.simulate(_streams(scenario.seed, replication))
     if out is not None:
-        if not overwrite:
-            _refuse_to_replace(Path(out), tables)
-        output.write_tables(Path(out), tables)
+        folder = Path(out)
+        inputs = input_files(name_or_path, changes, scenario)
+        refuse_to_replace_inputs(folder, [f"{name}.csv" for name in tables], inputs)
+        with drafting(folder) as draft:
+            output.write_tables(draft, tables)
+            if not overwrite:
+                _refuse_to_replace(draft, folder)
+            move_in(draft, folder)
     return tables
 
 
-def _refuse_to_replace(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
+def _refuse_to_replace(draft: Path, folder: Path) -> None:
     """A file called people.csv may well be the user's own."""
-    with tempfile.TemporaryDirectory() as scratch:
-        there = {name: table for name, table in tables.items() if (folder / f"{name}.csv").is_file()}
-        output.write_tables(Path(scratch), there)
-        other = [
-            new.name
-            for new in sorted(Path(scratch).iterdir())
-            if not filecmp.cmp(new, folder / new.name, False)
-        ]
-    if other:
+    different = [
+        new.name
+        for new in sorted(draft.iterdir())
+        if (folder / new.name).is_file() and not filecmp.cmp(new, folder / new.name, shallow=False)
+    ]
+    if different:
         raise InputError(
-            f"{folder} holds a different {listing(other)}.",
+            f"{folder} holds a different {listing(different)}.",
             f"Name another {Option('out')}, or add {Option('overwrite', True)}.",
         )

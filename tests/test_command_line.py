@@ -199,7 +199,10 @@ def test_a_fit_from_file_to_report(truthbed, tmp_path):
         (["--where", 'Hospno not in ["X0007", "X0999"]'], False),
         (['--where=Hospno != "X0007"'], False),
         (["--set", 'data.stays.0.where=Hospno != "X0007"'], False),
-        (["--where", 'ward == "X0"'], True),
+        (["--where", 'ward == "X0"'], False),
+        (["--missing", "X0007"], False),
+        (["--column", 'los=los * (Hospno != "X0007")'], False),
+        (["--set", "title=Ward X0"], True),
     ],
 )
 def test_a_filter_that_names_people_is_not_passed_on(truthbed, option, shown):

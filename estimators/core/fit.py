@@ -10,8 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from estimators.core.covariance import natural_uncertainty
 from estimators.core.optimiser import Optimum
 from sim.core.clock import Clock
+from sim.core.disclosure import POOLED, TOO_FEW_PEOPLE, smallest_cell
+from sim.core.disclosure import min_cell as min_cell
 from sim.core.errors import InputError
 from sim.core.spec import Array
 from sim.core.uncertainty import Link, Uncertainty, drifts, interval_table
@@ -20,6 +23,10 @@ from sim.models.model import Model
 M = TypeVar("M", bound=Model)
 
 NOT_CONVERGED = "THE FIT DID NOT CONVERGE. Do not rely on these estimates."
+POOLED_LEVELS = (
+    "Values of {column} that very few people have are pooled, so that the fit tells of no one person. "
+    "If they are too few even together, they count with the reference level."
+)
 
 
 class Summary(str):
@@ -57,38 +64,20 @@ class Fit(Generic[M]):
         extras: Mapping[str, Any] | None = None,
         **details: Any,
     ) -> "Fit[M]":
-        """The fit at `optimum`. `build` makes a model from working parameters; `extras` are added to it."""
+        """The fit at `optimum`.
+
+        build: makes a model from working parameters.
+        extras: further keys of the model, such as its case mix.
+        details: the other fields of the fit.
+        """
         model = build(optimum.x)
-        values = pd.Series(model.parameters(), dtype=float)
-
-        def slopes(directions: Array) -> Array:
-            steps = 1e-6 / np.maximum(np.abs(directions).max(axis=1, initial=0), 1e-2)
-            moved = [
-                [list(build(optimum.x + sign * step * direction).parameters().values()) for sign in (1, -1)]
-                for step, direction in zip(steps, directions, strict=True)
-            ]
-            ends = np.reshape(moved, (len(directions), 2, len(values)))
-            return np.asarray((ends[:, 0] - ends[:, 1]) / (2 * steps[:, None]))
-
-        axes, flat = slopes(optimum.axes), slopes(optimum.flat)
-        # On the boundary: set by a working parameter at its bound, or not moved by any that is free.
-        links = np.array([slot.link for slot in model.slots().values()])
-        edge = np.where(links == "logit", np.minimum(values, 1 - values), np.abs(values))
-        stuck = ~np.any(axes, axis=0) & ~np.any(flat, axis=0) | (links == "logit") & (edge < 1e-7)
-        for j in np.flatnonzero(optimum.at_bound):
-            inward = optimum.x - 1e-6 * np.sign(optimum.x[j] or -1) * (np.arange(len(optimum.x)) == j)
-            change = np.abs(np.array(list(build(inward).parameters().values())) - values.to_numpy())
-            stuck |= (links == "log") & (change > 4e-7 * edge) & (np.sqrt(np.sum(axes**2, axis=0)) < 1e-6)
-        uncertainty = Uncertainty(
-            names=tuple(values.index),
-            covariance=(axes.T @ axes).tolist(),
-            boundary=tuple(values.index[stuck]),
-            flat=flat.tolist(),
-        )
+        uncertainty = natural_uncertainty(optimum, build)
         details = {"llf": optimum.value, "df_model": len(optimum.x), "converged": optimum.converged} | details
         details["left_out"] = {reason: int(n) for reason, n in details.get("left_out", {}).items() if n}
         fit = cls(model.replace(uncertainty=uncertainty, **(extras or {})), **details)
-        return fit if fit.converged else fit.with_warnings(NOT_CONVERGED)
+        if not fit.converged:
+            fit = fit.with_warnings(NOT_CONVERGED)
+        return fit.with_warnings(TOO_FEW_PEOPLE) if fit.nobs < smallest_cell() else fit
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -127,7 +116,7 @@ class Fit(Generic[M]):
         return tuple(name for name in self.params.index[moves.any(axis=0)] if name not in self.boundary)
 
     def cov_params(self) -> pd.DataFrame:
-        """The inverse of the observed information, on the natural scale."""
+        """The covariance of the estimates, on their natural scale."""
         names = self.params.index
         blank = np.where(names.isin(self.boundary + self.unidentified), np.nan, 0)
         return pd.DataFrame(np.array(self._uncertainty.covariance) + blank + blank[:, None], names, names)
@@ -154,10 +143,12 @@ class Fit(Generic[M]):
 
     @property
     def aic(self) -> float:
+        """Akaike's information criterion."""
         return 2 * self.df_model - 2 * self.llf
 
     @property
     def bic(self) -> float:
+        """Schwarz's Bayesian information criterion."""
         return float(np.log(self.nobs) * self.df_model - 2 * self.llf)
 
     def compare_lr_test(self, restricted: "Fit[M]") -> tuple[float, float, int]:
@@ -182,9 +173,13 @@ class Fit(Generic[M]):
             remarks.append(f"On the boundary, so without a standard error: {', '.join(self.boundary)}.")
         if self.unidentified:
             remarks.append(f"Not identified by these data: {', '.join(self.unidentified)}.")
+        for column, levels in self.model.levels.items():
+            if POOLED in levels:
+                remarks.append(POOLED_LEVELS.format(column=column))
         return [*remarks, *self.notes]
 
     def heading(self) -> str:
+        """The size of the data, and the measures of fit."""
         return f"n = {self.nobs:,}, log-likelihood {self.llf:.3f}, AIC {self.aic:.1f}, BIC {self.bic:.1f}"
 
     def summary(self) -> Summary:

@@ -1,47 +1,102 @@
-"""An output folder belongs to one scenario, whose results no other may mix with or overwrite."""
+"""An output folder belongs to one scenario. Its results are replaced all together, or not at all."""
 
+import errno
+import hashlib
 import json
+import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from scenarios.execution.fingerprint import fingerprint
-from scenarios.scenario import Scenario
-from sim.core.errors import InputError, listing
+from sim.core.errors import InputError, Option, listing
 from sim.core.toml_files import atomically
 
 MARKER = ".truthbed.json"
 SAVED = "replications"
 STANDARD = ("report.html", "summary.json", "results.csv")
-
-
-def _flat(data: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in data.items():
-        if isinstance(value, dict) and value:
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", fingerprint(value)
-
-
-def identity(scenario: Scenario) -> dict[str, str]:
-    """A digest for each setting that bears on the results, by its dotted key. It gives away no path."""
-    data = scenario.model_dump(by_alias=True, exclude_defaults=True, exclude=set(scenario.incidental_keys))
-    return dict(_flat(data | {"kind": scenario.kind} | getattr(scenario, "depends_on", dict)()))
+MODEL = "model.toml"
+ANOTHER_FOLDER = f"Name another {Option('out')}"
 
 
 @contextmanager
 def writing(folder: Path) -> Iterator[None]:
-    """Turn a full or read-only disk into a message."""
+    """Turn a full or read-only disk, or a file that another program holds, into a message."""
     try:
         yield
     except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder} ({error.strerror}). Free some space and run the same command, "
-            "which resumes from what was saved; or name another --out."
-        ) from None
+        # Windows refuses to write or rename a file that is open, and gives no reason of its own.
+        if isinstance(error, PermissionError) and error.filename and os.path.isfile(error.filename):
+            raise InputError(
+                "it cannot be replaced. It may be open in Excel or another program, or be read-only.",
+                "Close it, and run this again. The earlier results are as they were.",
+                file=str(folder / Path(error.filename).name),
+            ) from None
+        remedy = f"{ANOTHER_FOLDER}."
+        if error.errno in (errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", None)):
+            remedy = f"Free some space and run this again, which resumes from what was saved. {remedy}"
+        raise InputError(f"Cannot write to {folder} ({error.strerror or error}).", remedy) from None
+
+
+@contextmanager
+def drafting(folder: Path) -> Iterator[Path]:
+    """An empty place within `folder`, for files that are not whole yet."""
+    # Not mkdtemp: on Windows, files made there would stay unreadable by colleagues after they are moved.
+    draft = folder / f".draft-{os.urandom(6).hex()}"
+    with writing(folder):
+        draft.mkdir(parents=True)
+        try:
+            yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def move_in(draft: Path, folder: Path, stale: Collection[str] = ()) -> None:
+    """Move the draft's files into `folder`, and the `stale` ones out. If one cannot move, all move back."""
+    new = sorted(path.name for path in draft.iterdir())
+    # Beside the draft, so that the old files outlive it if they cannot be put back.
+    old = draft.with_name(f"{draft.name}-old")
+    old.mkdir()
+    moves = [(folder / name, old / name) for name in (*new, *stale) if (folder / name).is_file()]
+    moves += [(draft / name, folder / name) for name in new]
+    done = []
+    try:
+        for source, target in moves:
+            source.rename(target)
+            done.append((source, target))
+    except BaseException:
+        for source, target in reversed(done):
+            target.rename(source)
+        old.rmdir()
+        raise
+    shutil.rmtree(old, ignore_errors=True)
+
+
+def refuse_to_replace_inputs(folder: Path, names: Iterable[str], inputs: Collection[Path]) -> None:
+    """Refuse to write any of `names` over a file that the scenario reads."""
+    for name in names:
+        if _is_one_of(folder / name, inputs):
+            problem = "it is an input of this run, and a result would take its name."
+            raise InputError(problem, f"{ANOTHER_FOLDER}, or rename the file.", file=str(folder / name))
+
+
+def _is_one_of(path: Path, others: Collection[Path]) -> bool:
+    return path.exists() and any(other.exists() and path.samefile(other) for other in others)
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+class _Marker(NamedTuple):
+    """Whose results a folder holds, their names, and their digests as they were written."""
+
+    identity: dict[str, str]
+    files: list[str]
+    digests: dict[str, str]
 
 
 @dataclass
@@ -50,55 +105,90 @@ class Folder:
 
     path: Path
     identity: dict[str, str]
+    """A digest of each of the scenario's settings, by its dotted key."""
     overwrite: bool = False
+    inputs: Collection[Path] = ()
+    """The files that the scenario reads, which are never replaced or removed."""
+    _tasks: set[Path] = field(default_factory=set, init=False)
 
-    def _marker(self) -> dict[str, Any]:
+    def _marker(self) -> _Marker:
         try:
-            marker = json.loads((self.path / MARKER).read_bytes())
-            return {"identity": dict(marker["identity"]), "files": list(map(str, marker["files"]))}
+            kept = json.loads((self.path / MARKER).read_bytes())
+            files = [Path(name).name for name in kept["files"]]
+            return _Marker(dict(kept["identity"]), files, dict(kept.get("digests", {})))
         except (OSError, ValueError, KeyError, TypeError):
-            return {"identity": {}, "files": []}
+            return _Marker({}, [], {})
 
-    def check(self, files: Iterable[str] = STANDARD) -> None:
-        """Refuse a folder that is another scenario's, or that holds someone else's file of these names."""
+    def _is_as_written(self, name: str, marker: _Marker) -> bool:
+        """Whether a run wrote this file, and nobody has edited it since."""
+        if name not in marker.files or not (self.path / name).is_file():
+            return False
+        return name not in marker.digests or marker.digests[name] == _digest(self.path / name)
+
+    def check(self, files: Collection[str] = STANDARD) -> None:
+        """Refuse a folder that is another scenario's, or in which `files` would replace the user's own."""
+        refuse_to_replace_inputs(self.path, files, self.inputs)
+        with writing(self.path):
+            there = [name for name in files if (self.path / name).is_file()]
+            for name in there:
+                (self.path / name).open("ab").close()
+            problem = "" if self.overwrite else self._what_would_be_lost(there)
+        if problem:
+            remedy = f"{ANOTHER_FOLDER}, or add {Option('overwrite', True)} to replace them."
+            raise InputError(f"{self.path} holds {problem}.", remedy)
+
+    def _what_would_be_lost(self, files: list[str]) -> str:
         marker = self._marker()
-        theirs = marker["identity"]
-        if self.overwrite:
-            return
+        theirs = marker.identity
         if theirs and theirs != self.identity:
             keys = [key for key in self.identity | theirs if theirs.get(key) != self.identity.get(key)]
             differences = "kind" if "kind" in keys else listing(keys)
-            problem = f"the results of a different scenario (it differs in {differences})"
-        elif foreign := [
-            name for name in files if name not in marker["files"] and (self.path / name).exists()
-        ]:
-            problem = f"{listing(foreign)}, which this scenario did not write"
-        else:
-            return
-        raise InputError(
-            f"{self.path} holds {problem}. Name another --out, or add --overwrite to replace them."
+            return f"the results of a different scenario (it differs in {differences})"
+        foreign = [name for name in files if not self._is_as_written(name, marker)]
+        return (
+            f"{listing(foreign)}, which this scenario did not write or someone has edited" if foreign else ""
         )
 
-    def claim(self, files: Iterable[str] = ()) -> None:
-        """Make the folder this scenario's, ahead of writing `files` or a saved batch to it."""
-        self.check(files := list(files))
-        marker = self._marker()
-        with writing(self.path):
-            if marker["identity"] and marker["identity"] != self.identity:
-                self.tidy(())
-                for saved in (self.path / SAVED).glob("task-*"):
-                    shutil.rmtree(saved)
-                marker["files"] = []
-            claimed = {"identity": self.identity, "files": sorted({*marker["files"], *files})}
-            if claimed != marker:
+    def prepare(self) -> None:
+        """Find out before the work, not after it, that its results cannot be written."""
+        self.check()
+        with drafting(self.path):
+            pass
+
+    def task_folder(self, digest: str) -> Path:
+        """Where one task's replications are saved."""
+        path = self.path / SAVED / f"task-{digest}"
+        self._tasks.add(path)
+        return path
+
+    def claim(self) -> None:
+        """Mark an unclaimed folder as this scenario's, ahead of saving replications in it."""
+        self.check(())
+        if not self._marker().identity:
+            with writing(self.path):
                 self.path.mkdir(parents=True, exist_ok=True)
                 with atomically(self.path / MARKER) as draft:
-                    draft.write_text(json.dumps(claimed), "utf-8")
+                    draft.write_text(json.dumps(_Marker(self.identity, [], {})._asdict()), "utf-8")
 
-    def tidy(self, files: Collection[str]) -> None:
-        """Remove what an earlier run wrote, other than `files`: a stale table would pass for this run's."""
-        written = self._marker()["files"]
-        for path in self.path.iterdir():
-            # A fitted model stays: it may be this very scenario's input.
-            if path.name in written and path.name not in (*files, "model.toml"):
-                path.unlink()
+    @contextmanager
+    def replacing_results(self) -> Iterator[Path]:
+        """A place to write the results. The folder's old ones go only once all the new ones are whole."""
+        with drafting(self.path) as draft:
+            yield draft
+            digests = {path.name: _digest(path) for path in sorted(draft.iterdir())}
+            self.check(digests)
+            old = self._marker()
+            # A stale table would pass for this run's. A fitted model stays, as other scenarios may name it.
+            stale = [
+                name
+                for name in old.files
+                if name not in (*digests, MODEL)
+                and self._is_as_written(name, old)
+                and not _is_one_of(self.path / name, self.inputs)
+            ]
+            marker = _Marker(self.identity, list(digests), digests)
+            (draft / MARKER).write_text(json.dumps(marker._asdict()), "utf-8")
+            move_in(draft, self.path, stale)
+        if old.identity and old.identity != self.identity:
+            for saved in set((self.path / SAVED).glob("task-*")) - self._tasks:
+                shutil.rmtree(saved, ignore_errors=True)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from scenarios.execution.batch import Batch
-from scenarios.execution.folder import SAVED, Folder, writing
+from scenarios.execution.folder import Folder, writing
 from sim.core.errors import InputError
 from sim.core.toml_files import atomically
 
@@ -21,7 +21,7 @@ class Store:
     def __init__(self, folder: Folder, name: str, digest: str) -> None:
         self.folder = folder
         self.name = name
-        self.path = folder.path / SAVED / f"task-{digest}"
+        self.path = folder.task_folder(digest)
 
     def saved(self) -> Iterator[tuple[range, Path]]:
         """The whole files, in order. One that a power cut left short is passed over, and so is run again."""

@@ -1,6 +1,6 @@
 """What a scenario hands back: tables, checks, and the parts of its report."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -78,6 +78,14 @@ class Outcome:
     fit: "Fit[Any] | None" = None
     summary: Mapping[str, Any] = field(default_factory=dict)
     """Further entries of summary.json."""
+    files: Mapping[str, str | bytes] = field(default_factory=dict)
+    """Further files, by name, such as a scenario that is ready to run."""
+    workbook: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    """The sheets of tables.xlsx, by name."""
+    people: Mapping[str, Any] = field(default_factory=dict)
+    """For `results`, tables and sheets that are made from users' rows, how many people each row rests on."""
+    private: Collection[str] = ()
+    """The files, by name, that tell of individuals and must not be passed on."""
 
     @cached_property
     def checks(self) -> pd.DataFrame:
@@ -86,8 +94,19 @@ class Outcome:
         return judge([*converged, *self.tests])
 
     @property
-    def passed(self) -> bool:
-        return bool(self.checks["passed"].all())
+    def passed(self) -> bool | None:
+        """Whether every check passed. None if nothing was checked."""
+        return bool(self.checks["passed"].all()) if len(self.checks) else None
+
+    @property
+    def verdict(self) -> str:
+        """What the checks came to, in a sentence. Convergence alone is no check of the answer."""
+        passes = self.checks["passed"].sum()
+        if self.tests or self.passed is False:
+            return f"{passes} of {len(self.checks)} checks passed."
+        if self.fit:
+            return "The fit converged. Nothing else was checked."
+        return "Nothing was checked."
 
     def __repr__(self) -> str:
-        return f"<Outcome: {self.answer} {self.checks['passed'].sum()} of {len(self.checks)} checks passed>"
+        return f"<Outcome: {self.answer} {self.verdict}>"

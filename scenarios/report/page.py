@@ -2,7 +2,6 @@
 
 import io
 import re
-import shlex
 import warnings
 import zlib
 from collections.abc import Mapping
@@ -19,12 +18,11 @@ from matplotlib.layout_engine import TightLayoutEngine
 
 from scenarios.report import charts
 from scenarios.report import drawing as drawing_
+from scenarios.report.disclosure import shareable_command, shareable_settings
 from scenarios.report.numbers import cell
 from scenarios.report.outcome import Figure, Grid, Outcome
 from scenarios.report.style import COLOURS, GREY, INK
-from scenarios.scenario import Scenario
 
-WITHHELD = "(withheld, since it may name people)"
 STYLE: dict[Any, Any] = {
     "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
@@ -73,31 +71,14 @@ def svg(chart: Any, panels: int) -> Markup:
     return Markup(re.sub(r' xmlns(:xlink)?="[^"]*"', "", drawing[drawing.index("<svg") :], count=2))
 
 
-def _portable(data: Any, withheld: bool, key: str = "") -> Any:
-    """The scenario's settings, without its files' folders, a fit's covariance, or a `withheld` filter."""
-    if isinstance(data, dict):
-        return {
-            key: _portable(value, withheld, key)
-            for key, value in data.items()
-            if key != "uncertainty" and value is not None
-        }
-    if isinstance(data, str) and key.split(".")[-1] == "file":
-        return Path(data).name
-    if withheld and key == "where":
-        return WITHHELD
-    return [_portable(item, withheld) for item in data] if isinstance(data, list) else data
-
-
-def _without_filter(command: str) -> str:
-    words = shlex.split(command)
-    return shlex.join(
-        WITHHELD if before == "--where" else re.sub(r"(?s)(\bwhere\s*=).*", rf"\1{WITHHELD}", word)
-        for before, word in zip(["", *words], words, strict=False)
-    )
-
-
-def render(scenario: Scenario, outcome: Outcome, command: str, versions: Mapping[str, str]) -> str:
-    """The report's HTML."""
+def render(
+    outcome: Outcome,
+    heading: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    command: str,
+    versions: Mapping[str, str],
+) -> str:
+    """The report's HTML. `heading` has the scenario's `title`, `description` and `seed`."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -108,15 +89,11 @@ def render(scenario: Scenario, outcome: Outcome, command: str, versions: Mapping
     environment.tests.update(
         figure=lambda block: isinstance(block, Figure), grid=lambda block: isinstance(block, Grid)
     )
-    settings = scenario.model_dump(
-        mode="json", by_alias=True, exclude_defaults=True, fallback=lambda f: f.__name__
-    )
-    withheld = outcome.summary.get("filter_withheld", False)
     return environment.get_template("page.html").render(
-        scenario=scenario,
+        scenario=heading,
         outcome=outcome,
         checks=outcome.checks.sort_values("passed", kind="stable").to_dict("records"),
-        command=_without_filter(command) if withheld else command,
-        settings=tomli_w.dumps({"kind": scenario.kind} | _portable(settings, withheld)),
+        command=shareable_command(command),
+        settings=tomli_w.dumps(shareable_settings(dict(settings))),
         versions=versions,
     )

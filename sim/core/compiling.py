@@ -32,12 +32,12 @@ def inline(function: Function) -> Function:
 class _FirstCompilation(event.Listener):
     """Explains the pause, once, when a kernel is not in the cache."""
 
-    said = False
+    explained = False
 
     def on_start(self, compiling: Any) -> None:
         ours = compiling.data["dispatcher"].py_func.__module__.startswith(("sim.", "estimators."))
-        if ours and not self.said and multiprocessing.parent_process() is None:
-            self.said = True
+        if ours and not self.explained and multiprocessing.parent_process() is None:
+            self.explained = True
             print("Compiling for the first time; later runs start faster.", file=sys.stderr)
 
     def on_end(self, compiling: Any) -> None:

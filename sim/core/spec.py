@@ -58,6 +58,11 @@ class Spec(BaseModel):
         return data
 
     @classmethod
+    def has_shorthand(cls) -> bool:
+        """Whether it accepts any spelling besides its keys."""
+        return any("from_shorthand" in vars(base) for base in cls.__mro__ if base is not Spec)
+
+    @classmethod
     def parse(cls, data: Any, source: str = "") -> Self:
         """Validate plain data; a fault raises one InputError that names its key."""
         try:

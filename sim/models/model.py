@@ -1,6 +1,6 @@
 """What every model shares: named parameters, covariates, uncertainty, and a file."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +10,7 @@ import tomli_w
 from pydantic import Field
 
 from sim.core.clock import Clock as Clock
+from sim.core.disclosure import POOLED, common_cells
 from sim.core.errors import InputError as InputError
 from sim.core.errors import suggest
 from sim.core.spec import Array, NonNegative, Spec
@@ -19,17 +20,18 @@ from sim.core.uncertainty import Link, Uncertainty, interval_table
 from sim.models.population import Population
 
 FORMAT_VERSION = 1
+STRAY_SHARE = 0.01
+"""The share of a table's values that may be implausible, as the far tail of a law that is drawn from is."""
 
 
 def current_format(data: dict[str, Any]) -> dict[str, Any]:
     """A scenario's or model's data in today's format. Migrations belong here."""
     version = data.get("format_version", FORMAT_VERSION)
     if not isinstance(version, int):
-        raise InputError(f"format_version is {version!r}. Write a whole number, without quotes.")
+        raise InputError(f"it is {version!r}.", "Write a whole number, without quotes.", key="format_version")
     if version != FORMAT_VERSION:
-        raise InputError(
-            f"format_version is {version!r}, and this release reads {FORMAT_VERSION}. Upgrade Truthbed."
-        )
+        problem = f"it is {version}, and this release reads {FORMAT_VERSION}."
+        raise InputError(problem, "Upgrade Truthbed.", key="format_version")
     return {key: value for key, value in data.items() if key != "format_version"}
 
 
@@ -39,12 +41,20 @@ class Slot(NamedTuple):
     path: tuple[str | int, ...]
     link: Link = "identity"
 
+    def holder(self, data: Any) -> Any:
+        """The table or list in `data` that holds the parameter, under the last key of `path`."""
+        for key in self.path[:-1]:
+            data = data[key]
+        return data
+
 
 class Rate(Spec):
     """`base` times exp(the sum of each effect times its term). A bare number is a rate without effects."""
 
     base: NonNegative
+    """The rate where every term is 0. `log` may give its logarithm instead."""
     effects: Effects = Field(default_factory=dict)
+    """What each term, such as `age` or `sex[F]`, adds to the logarithm of the rate."""
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:
@@ -65,6 +75,7 @@ class Model(Spec):
     """Truth and estimate alike. `{ file = "model.toml" }` stands for the model in that file."""
 
     kind: str
+    """The family of the model."""
     levels: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """Every level of each categorical covariate, so that an unknown one is not taken for the reference."""
     population: Population | None = None
@@ -84,7 +95,8 @@ class Model(Spec):
     def load(cls, path: str | Path) -> Self:
         """The model in a TOML file."""
         if Path(path).is_dir() or Path(path).suffix.lower() in (".csv", ".xlsx", ".parquet"):
-            raise InputError(f"{path} is not a model. Name the model.toml that `truthbed fit` wrote.")
+            remedy = "Name the model.toml that `truthbed fit` wrote."
+            raise InputError("it is not a model.", remedy, file=str(path))
         data = read_toml(Path(path))
         with located_in(Path(path)):
             data = current_format(data)
@@ -93,15 +105,18 @@ class Model(Spec):
                 raise InputError(f"it does not hold a {wanted} model.", "Name a file that does.")
             return cls.parse(data)
 
+    def to_toml(self) -> str:
+        """The text of the model's file."""
+        data = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        # Warnings are for whoever opens the file, and the long tables are not.
+        place = {"warnings": -1, "population": 1, "uncertainty": 2}
+        data = dict(sorted(data.items(), key=lambda item: place.get(item[0], 0)))
+        return tomli_w.dumps({"format_version": FORMAT_VERSION, "kind": self.kind} | data)
+
     def save(self, path: str | Path) -> None:
         """Write the model, with the covariance of its estimates, as TOML."""
-        data = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-        # The covariance is long, so it goes last.
-        data = dict(sorted(data.items(), key=lambda item: item[0] == "uncertainty"))
         with atomically(Path(path)) as draft:
-            draft.write_text(
-                tomli_w.dumps({"format_version": FORMAT_VERSION, "kind": self.kind} | data), "utf-8"
-            )
+            draft.write_text(self.to_toml(), "utf-8")
 
     def slots(self) -> dict[str, Slot]:
         """The parameters by name."""
@@ -110,15 +125,15 @@ class Model(Spec):
     def parameters(self) -> dict[str, float]:
         """Each parameter's value, on its natural scale."""
         data = self._own_data()
-        return {name: _holder(data, slot)[slot.path[-1]] for name, slot in self.slots().items()}
+        return {name: slot.holder(data)[slot.path[-1]] for name, slot in self.slots().items()}
 
     def with_parameters(self, values: Mapping[str, float]) -> Self:
         """A copy with these parameters changed, and without the uncertainty of the old ones."""
         data, slots = self._own_data(), self.slots()
         for name, value in values.items():
             if name not in slots:
-                raise InputError(f"The model has no parameter '{name}'. {suggest(name, slots)}")
-            _holder(data, slots[name])[slots[name].path[-1]] = float(value)
+                raise InputError(f"The model has no parameter '{name}'.", suggest(name, slots))
+            slots[name].holder(data)[slots[name].path[-1]] = float(value)
         return self.parse(data | {"population": self.population})
 
     def _own_data(self) -> dict[str, Any]:
@@ -127,10 +142,13 @@ class Model(Spec):
     def intervals(
         self, quantities: Callable[[Self], Any], link: Link | list[Link] = "identity", level: float = 0.95
     ) -> pd.DataFrame:
-        """`estimate`, `se`, `low` and `high` of what `quantities` gives: a number, a mapping or a Series.
+        """`estimate`, `se`, `low` and `high` of anything that follows from the model, by the delta method.
 
-        The delta method. The interval is empty where the data do not identify the quantity,
-        and for a model that was specified rather than fitted.
+        quantities: a function of a model that gives a number, a mapping or a Series.
+        link: the scale on which the intervals are symmetric, for all quantities or for each.
+        level: the intervals' level.
+
+        The interval is empty where the data do not identify the quantity, or the model was not fitted.
         """
         estimates = pd.Series(quantities(self), dtype=float)
         se = np.full(len(estimates), np.nan)
@@ -145,29 +163,48 @@ class Model(Spec):
 
     def population_with(self, changes: Mapping[str, Any]) -> Population:
         """The model's case mix, with other values or laws for some covariates."""
-        return Population.parse(
-            {"covariates": {**(self.population.covariates if self.population else {}), **changes}}
-        )
+        fitted = self.population.covariates if self.population else {}
+        return Population.parse({"covariates": {**fitted, **changes}})
+
+    def changing_covariates(self) -> Collection[str]:
+        """The covariates that the model itself moves on with time, such as age, and so past their range."""
+        return getattr(self, "steps", ())
 
     def check_covariates(self, terms: Iterable[str], table: Any) -> None:
-        """Refuse a table in which a covariate of `terms` is absent, empty, or has an unknown level."""
+        """Refuse a table in which a covariate of `terms` is absent, empty, or unlike any that was fitted."""
         for column in columns_of(terms):
             if column not in table:
-                raise InputError(
-                    f"The model needs the covariate '{column}'. Add it. {suggest(column, table)}"
-                )
+                remedy = f"Add it. {suggest(column, table)}"
+                raise InputError(f"The model needs the covariate '{column}'.", remedy)
             if np.any(pd.isna(table[column])):
-                raise InputError(
-                    f"The covariate '{column}' has empty values. Fill them in, or drop those rows."
-                )
-            for level in labels(table[column])[1] if column in self.levels else ():
-                if level not in self.levels[column]:
-                    raise InputError(
-                        f"The model knows no {column} '{level}'. {suggest(level, self.levels[column])}"
-                    )
+                remedy = "Fill them in, or drop those rows."
+                raise InputError(f"The covariate '{column}' has empty values.", remedy)
+            if column in self.levels:
+                self._check_levels(column, table)
+            elif column not in self.changing_covariates():
+                self._check_range(column, np.asarray(table[column]))
 
+    def _check_levels(self, column: str, table: Any) -> None:
+        known = self.levels[column]
+        codes, found = labels(table[column])
+        unknown = np.array([level not in known for level in found], dtype=bool)
+        if POOLED in known and unknown.any():
+            # The model keeps no name of a pooled level, so it takes any level that is as rare as those were.
+            unknown &= common_cells(codes, table.get("id"))
+        if unknown.any():
+            level = found[np.argmax(unknown)]
+            raise InputError(f"The model knows no {column} '{level}'.", suggest(level, known))
 
-def _holder(data: Any, slot: Slot) -> Any:
-    for key in slot.path[:-1]:
-        data = data[key]
-    return data
+    def _check_range(self, column: str, values: Array) -> None:
+        law = self.population.covariates.get(column) if self.population else None
+        if law is None or law.plausible is None or values.dtype.kind not in "biuf":
+            return
+        low, high = law.plausible
+        outside = (values <= low) | (values >= high)
+        if outside.sum() > STRAY_SHARE * outside.size:
+            raise InputError(
+                f"{column} = {float(values[outside][0]):.4g} is far outside the data that the model was "
+                f"fitted to, which speak only for values between {low:g} and {high:g}.",
+                f"Check its unit, or fit the model to such people. To extrapolate all the same, widen "
+                f"`plausible` of {column} in the model's file.",
+            )
