@@ -14,7 +14,8 @@ from sim.core.errors import InputError, listing
 from sim.core.spec import Array
 from sim.core.terms import INTERCEPT
 from sim.core.uncertainty import DRIFT
-from sim.models.stays.phase_type import EVERY, ONWARD, PhaseType
+from sim.models.stays.model import EVERY
+from sim.models.stays.phase_type import ONWARD, PhaseType
 
 # An entry hazard of 25 leaves nobody for the later phases.
 SUREST_ENTRY = 25.0

@@ -9,7 +9,8 @@ from estimators.phase_type.stays import Recorded
 from sim.core.errors import suggest
 from sim.core.spec import Spec
 from sim.core.terms import INTERCEPT
-from sim.models.stays.phase_type import EVERY, ONWARD, PhaseType
+from sim.models.stays.model import EVERY
+from sim.models.stays.phase_type import ONWARD, PhaseType
 
 MAX_PHASES = 12
 

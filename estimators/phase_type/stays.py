@@ -11,7 +11,7 @@ from estimators.phase_type.kernel import CENSORED, POINT, RAMP, TRIANGLE, UNIFOR
 from sim.core.errors import listing
 from sim.core.spec import Array
 from sim.core.terms import labels
-from sim.models.stays.phase_type import MAX_EXITS, ONLY_EXIT
+from sim.models.stays.model import MAX_EXITS, ONLY_EXIT
 
 Recorded = Literal["exact", "nights", "days_started"]
 MAX_DAYS = 1e7

@@ -5,6 +5,9 @@ from .model import InputError as InputError
 from .model import Model as Model
 from .model import Rate as Rate
 from .population import Population as Population
+from .stays.loading import load_stay as load_stay
+from .stays.model import StayModel as StayModel
+from .stays.parametric import ParametricStay as ParametricStay
 from .stays.phase_type import PhaseType as PhaseType
 from .stays.stay_law import StayLaw as StayLaw
 from .wards.network import Network as Network
