@@ -1,6 +1,6 @@
 """A right method fails a scenario for at most 1 seed in 100: measured on the presets, at reduced size.
 
-A count is too high if a true rate of 1% would give as many under 1% of the time, over all these tests together.
+Each count of failing seeds gets an exact binomial test. Those tests share one 1% chance of a false alarm.
 """
 
 import functools
@@ -15,7 +15,7 @@ from scenarios.checks.check import FALSE_FAILURE
 
 pytestmark = pytest.mark.slow
 
-FIRST_SEED = 1001
+SEEDS = range(1001, 1061)
 
 
 def without_negative_controls():
@@ -28,61 +28,62 @@ def without_negative_controls():
     return kept
 
 
-# For each preset: how many seeds, and its reduced size. Left out are the checks that a finding is there to be
-# seen (`expect` of insured-survival, `pattern` of elderly-mortality), which need the full size by design.
+# Left out are the checks that a finding is large enough to be seen, which need the full size:
+# `expect` of insured-survival, and `pattern` of elderly-mortality.
 REDUCED = {
-    "copd-recovery": (30, {"replications": 12, "cohort.people": 150}),
-    "elderly-mortality": (
-        30,
-        {
-            "cohort.people": 4000,
-            "further_test_people": 2000,
-            "years": 1,
-            "pattern": None,
-            "fit.learner": "logistic",
-            "hidden_states": False,
-        },
-    ),
-    "insured-survival": (30, {"replications": 10, "people": 800, "expect": []}),
-    "method-pitfalls": (30, {"replications": 8}),
-    "prevention-programme": (30, {"replications": 12, "days": 365, "arrivals.older_people.cohort.design.people": 1000}),
-    "stroke-beds": (30, {"replications": 12, "days": 365}),
-    "stroke-compliance": (30, {"replications": 10, "count_replications": 20, "large_cohort": 10_000}),
-    "winter-pressure": (30, {"replications": 20}),
+    "copd-recovery": {"replications": 12, "cohort.people": 150},
+    "elderly-mortality": {
+        "cohort.people": 4000,
+        "further_test_people": 2000,
+        "years": 2,
+        "pattern": None,
+        "fit.learner": "logistic",
+        "hidden_states": False,
+    },
+    "insured-survival": {"replications": 10, "people": 800, "expect": []},
+    "method-pitfalls": {"replications": 8},
+    "prevention-programme": {
+        "replications": 12,
+        "days": 365,
+        "arrivals.older_people.cohort.design.people": 1000,
+    },
+    "stroke-beds": {"replications": 12, "days": 365},
+    "stroke-compliance": {"replications": 10, "count_replications": 20, "large_cohort": 10_000},
+    "winter-pressure": {"replications": 20},
 }
 SIGNIFICANCE = 0.01 / (len(REDUCED) + 1)
 
 
 @functools.cache
 def failing_seeds(preset):
-    seeds, changes = REDUCED[preset]
+    changes = REDUCED[preset]
     if preset == "method-pitfalls":
         changes = changes | {"experiments": without_negative_controls()}
     started = time.process_time()
     failing = []
     failed_checks = Counter()
-    for seed in range(FIRST_SEED, FIRST_SEED + seeds):
+    for seed in SEEDS:
         checks = scenarios.run(preset, seed=seed, set=changes, workers=1).checks
         assert (checks["mcse"] > 0).any(), f"{preset} has no check that could fail by chance"
         failed_checks.update(checks.loc[~checks["passed"], "name"])
         if not checks["passed"].all():
             failing.append(seed)
     seconds = time.process_time() - started
-    print(f"\n{preset}: {len(checks)} checks, {seconds:.0f} CPU s, failing seeds {failing} {dict(failed_checks)}")
+    print(f"\n{preset}: {len(checks)} checks, {seconds:.0f} CPU s; failed: {failing} {dict(failed_checks)}")
     return failing
 
 
 def assert_seldom(name, failures, seeds):
     interval = stats.binomtest(failures, seeds).proportion_ci()
-    print(f"{name}: {failures} of {seeds} seeds failed (exact 95% interval {interval.low:.1%} to {interval.high:.1%})")
+    print(f"{name}: {failures} of {seeds} failed (95% interval {interval.low:.1%} to {interval.high:.1%})")
     assert stats.binomtest(failures, seeds, FALSE_FAILURE, alternative="greater").pvalue > SIGNIFICANCE
 
 
 @pytest.mark.parametrize("preset", scenarios.presets())
 def test_each_preset_seldom_fails(preset):
-    assert_seldom(preset, len(failing_seeds(preset)), REDUCED[preset][0])
+    assert_seldom(preset, len(failing_seeds(preset)), len(SEEDS))
 
 
 def test_the_presets_together_seldom_fail():
     failures = sum(len(failing_seeds(preset)) for preset in REDUCED)
-    assert_seldom("All presets", failures, sum(seeds for seeds, _ in REDUCED.values()))
+    assert_seldom("All presets", failures, len(REDUCED) * len(SEEDS))

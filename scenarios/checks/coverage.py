@@ -12,6 +12,9 @@ from scipy import special
 from scenarios.checks.check import Check
 from sim.core.spec import Array
 
+MOST_CORRELATED = 300
+"""With more estimands than this, their mean correlation is taken from a sample of them."""
+
 
 def correlation_of_misses(correlation: Array, level: float) -> Array:
     """The correlation between two intervals' missing the truth, if their estimates are bivariate normal."""
@@ -25,12 +28,21 @@ def correlation_of_misses(correlation: Array, level: float) -> Array:
 
 def _design_effect_from_estimates(estimates: pd.DataFrame, level: float) -> float:
     """What the estimates' correlations imply. This is known well, even if few intervals miss."""
-    # From ranks, so that a wild estimate does not decide it. One that cannot be measured is taken to be 1.
-    ranks = estimates.corr(method="spearman").fillna(1).to_numpy()
-    correlation = np.clip(2 * np.sin(np.pi * ranks / 6), -1, 1)
-    present = estimates.notna().to_numpy(float)
+    sample = estimates
+    if len(estimates.columns) > MOST_CORRELATED:
+        sample = estimates.sample(MOST_CORRELATED, axis="columns", random_state=0)
+    present = sample.notna().to_numpy(float)
     pairs = present.T @ present
-    return float(np.sum(pairs * correlation_of_misses(correlation, level)) / present.sum())
+    np.fill_diagonal(pairs, 0)
+    if not pairs.any():
+        return 1
+    # From ranks, so that a wild estimate does not decide it. One that cannot be measured is taken to be 1.
+    of_ranks = sample.corr(method="spearman").fillna(1).to_numpy()
+    correlation = np.clip(2 * np.sin(np.pi * of_ranks / 6), -1, 1)
+    mean_correlation = np.average(correlation_of_misses(correlation, level), weights=pairs)
+    intervals = estimates.count(axis=1)
+    cluster_size = (intervals**2).sum() / intervals.sum()
+    return float(1 + (cluster_size - 1) * mean_correlation)
 
 
 def _design_effect_from_misses(covered: pd.DataFrame) -> float:

@@ -118,6 +118,16 @@ def recovery_checks(name: str, measured: Measured) -> list[Check]:
     return checks
 
 
+def coverage_over_settings(name: str, settings: Sequence[Measured]) -> Check:
+    """One method's coverage over several settings, which are correlated if they share random numbers."""
+    parts = [
+        measured.estimates.assign(estimand=f"{number}: " + measured.estimates["estimand"])
+        for number, measured in enumerate(settings)
+    ]
+    label = f"{name}: coverage at all {len(settings):,} settings together"
+    return pooled_coverage(label, pd.concat(parts, ignore_index=True), LEVEL, COVERAGE_SLACK)
+
+
 def _bias_check(name: str, measures: pd.DataFrame) -> Check:
     mean = measures.loc["mean"]
     tolerance = BIAS_IN_SE * measures.loc["empirical_se", "estimate"] + ROUNDING * abs(mean["truth"])

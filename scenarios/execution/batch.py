@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sim.core.disclosure import min_cell
 from sim.core.spec import Array
 from sim.core.streams import Streams
 
@@ -99,14 +100,16 @@ def run_batch(task: Task, seed: int, numbers: range, stop_early: Callable[[], bo
     parts = []
     failures = {}
     lasting = True
-    for number in numbers:
-        try:
-            parts.append(columns_of(task(Streams(seed, number)), number))
-        except (Exception, SystemExit) as error:
-            failures[number] = cause(error)
-            if isinstance(error, MACHINE_FAULTS):
-                lasting = False
-        if stop_early is not None and stop_early():
-            numbers = range(numbers.start, number + 1)
-            break
+    # Simulated people need no protection, and a worker does not inherit its caller's setting.
+    with min_cell(1):
+        for number in numbers:
+            try:
+                parts.append(columns_of(task(Streams(seed, number)), number))
+            except (Exception, SystemExit) as error:
+                failures[number] = cause(error)
+                if isinstance(error, MACHINE_FAULTS):
+                    lasting = False
+            if stop_early is not None and stop_early():
+                numbers = range(numbers.start, number + 1)
+                break
     return Batch(numbers, table_of(parts), failures, time.perf_counter() - started, lasting)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from scenarios.checks.check import Check
-from scenarios.checks.measuring import Measured, measure, recovery_checks
+from scenarios.checks.measuring import Measured, coverage_over_settings, measure, recovery_checks
 from scenarios.execution.runner import Runner
 from scenarios.studies.design import ONLY_PART, Expectation, Setting, StudyDesign
 from scenarios.studies.results import ExperimentResults
@@ -17,52 +17,59 @@ from sim.core.errors import InputError
 
 def conduct(design: StudyDesign, replications: int, runner: Runner) -> ExperimentResults:
     """Run every setting of `design` this many times, and measure how each method did."""
-    by_setting = [_at_setting(design, setting, replications, runner) for setting in design.settings]
-    tables = {
-        name: pd.concat([getattr(results, name) for results in by_setting], ignore_index=True)
-        for name in ("estimates", "measures", "failures", "timings")
-    }
-    if tables["estimates"]["estimate"].isna().all():
-        first = tables["failures"].iloc[0]
+    # Our own estimators do not crash; a user's might, and must not take the study with it.
+    guarded = design.runs_users_code and runner.workers != 1
+    measured = []
+    timings = []
+    for setting in design.settings:
+        rows = _replicate(runner, design.part_name(setting), setting.trial, replications, guarded)
+        measured.append(_measure(rows, design, setting, replications))
+        timings.append(_timings(rows))
+
+    estimates = _labelled([each.estimates for each in measured], design)
+    failures = _labelled([each.failures for each in measured], design)
+    if estimates["estimate"].isna().all():
+        first = failures.iloc[0]
         raise InputError(
             f"Every replication of every method failed. The first: {first['cause']}",
             f"To see that error in full, rerun replication {first['replication']} alone.",
         )
-    checks = [check for results in by_setting for check in results.checks]
-    return replace(by_setting[0], **tables, checks=checks)
+    return ExperimentResults(
+        design.title,
+        factors=list(design.levels()),
+        estimates=estimates,
+        measures=_labelled([each.performance for each in measured], design),
+        failures=failures,
+        timings=_labelled(timings, design),
+        checks=[check for wanted in design.checks for check in _checks(wanted, design, measured)],
+    )
 
 
-def _at_setting(
-    design: StudyDesign, setting: Setting, replications: int, runner: Runner
-) -> ExperimentResults:
-    part = design.part_name(setting)
-    # Our own estimators do not crash; a user's might, and must not take the study with it.
-    guarded = design.runs_users_code and runner.workers != 1
-    rows = _replicate(runner, part, setting.trial, replications, guarded)
+def _measure(rows: pd.DataFrame, design: StudyDesign, setting: Setting, replications: int) -> Measured:
     failed = rows["cause"] != ""
-    measured = measure(
+    return measure(
         rows.loc[~failed, ["estimand", "method", "replication", *FIELDS]],
-        rows.loc[failed, ["method", "replication", "cause"]].assign(part=part),
+        rows.loc[failed, ["method", "replication", "cause"]].assign(part=design.part_name(setting)),
         setting.truth,
         replications,
         methods=list(setting.trial.methods),
         reference=design.reference,
         null=design.null,
     )
+
+
+def _timings(rows: pd.DataFrame) -> pd.DataFrame:
     seconds = rows.drop_duplicates(["replication", "method"]).groupby("method", sort=False)["seconds"]
-    return ExperimentResults(
-        design.title,
-        list(setting.labels),
-        estimates=_labelled(measured.estimates, setting),
-        measures=_labelled(measured.performance, setting),
-        failures=_labelled(measured.failures, setting),
-        timings=_labelled(seconds.agg(seconds="mean", mcse="sem").reset_index(), setting),
-        checks=list(_checks(part, design.checks, setting, measured)),
-    )
+    return seconds.agg(seconds="mean", mcse="sem").reset_index()
 
 
-def _labelled(table: pd.DataFrame, setting: Setting) -> pd.DataFrame:
-    return table.assign(**setting.labels)[[*setting.labels, *table]]
+def _labelled(tables: Sequence[pd.DataFrame], design: StudyDesign) -> pd.DataFrame:
+    """A table for each setting as one, which starts with the factors' levels."""
+    parts = [
+        table.assign(**setting.labels)[[*setting.labels, *table]]
+        for table, setting in zip(tables, design.settings, strict=True)
+    ]
+    return pd.concat(parts, ignore_index=True)
 
 
 def _replicate(
@@ -91,16 +98,22 @@ def _replicate(
     return rows.iloc[np.lexsort((position, rows["replication"]))]
 
 
-def _checks(
-    part: str, expectations: Sequence[Expectation], setting: Setting, measured: Measured
-) -> Iterator[Check]:
-    for expectation in expectations:
+def _checks(expectation: Expectation, design: StudyDesign, measured: Sequence[Measured]) -> Iterator[Check]:
+    """That one method recovers the truth at each setting where it should, and at those together."""
+    method = expectation.method
+    everywhere = []
+    for setting, at_setting in zip(design.settings, measured, strict=True):
         if not expectation.applies_at(setting.labels):
             continue
-        name = expectation.method if part == ONLY_PART else f"{part}, {expectation.method}"
-        checked = measured.of_method(expectation.method).of_estimands(setting.known_estimands())
+        checked = at_setting.of_method(method).of_estimands(setting.known_estimands())
         if expectation.estimands:
             checked = checked.of_estimands(expectation.estimands)
+        part = design.part_name(setting)
+        name = method if part == ONLY_PART else f"{part}, {method}"
         yield from recovery_checks(name, checked)
         for absent in sorted(set(expectation.estimands) - set(checked.performance["estimand"])):
             yield Check.near(f"{name}: estimates {absent}", 0, 1)
+        if len(checked.estimates):
+            everywhere.append(checked)
+    if len(everywhere) > 1:
+        yield coverage_over_settings(f"{design.title}, {method}" if design.title else method, everywhere)

@@ -159,6 +159,7 @@ def test_copies_of_one_estimand_are_worth_no_more_than_it():
     assert pooled_coverage("copies", normal_estimates(rng, np.ones((8, 8)))).trials == 100
     assert pooled_coverage("no misses", normal_estimates(rng, np.ones((8, 8)), se=9)).trials == 100
     assert pooled_coverage("independent", normal_estimates(rng, np.eye(8))).trials > 600
+    assert pooled_coverage("very many", normal_estimates(rng, np.ones((400, 400)), se=9)).trials == 100
 
 
 def test_intervals_a_little_too_narrow_pass_each_check_and_fail_together():

@@ -19,6 +19,7 @@ from scenarios.execution.fingerprint import fingerprint
 from scenarios.execution.folder import Folder
 from scenarios.execution.progress import Cancelled, Progress
 from scenarios.execution.runner import Runner
+from sim.core.disclosure import smallest_cell
 from sim.core.errors import InputError
 from sim.core.streams import Streams
 
@@ -47,6 +48,10 @@ def test_rows_and_failures():
     assert list(third["x"]) == list(Streams(1, 3)("x").normal(size=2))
     assert list(third["label"].isna()) == [False, True]
     assert list(third["count"]) == [3, 3]
+
+
+def test_simulated_people_are_never_pooled():
+    assert set(replicate(lambda streams: {"cell": smallest_cell()}, 2).rows["cell"]) == {1}
 
 
 def test_chunks_are_fixed_whatever_the_pace():

@@ -49,9 +49,19 @@ def test_measures_match_the_theory_of_the_mean_and_the_median():
     }.items():
         assert found.loc[key, "estimate"] == pytest.approx(exact, abs=3.5 * found.loc[key, "mcse"]), key
     failed = outcome.checks.loc[~outcome.checks["passed"], "name"]
-    assert len(failed) == 4
+    assert len(failed) == 5
     assert failed.str.contains("shifted").all()
     assert outcome.answer.startswith("“shifted” was off by +")
+
+
+def test_coverage_is_pooled_over_settings_that_share_their_random_numbers():
+    def pooled(generate):
+        design = study(generate=generate, grid={"k": list(range(6))}, checks=["mean"], replications=100)
+        return run(design).tests[-1]
+
+    same = pooled(lambda rng, k: sample(rng))
+    assert (same.name, same.trials) == ("mean: coverage at all 6 settings together", 100)
+    assert pooled(lambda rng, k: sample(rng, 120)[k::6]).trials > 400
 
 
 def test_methods_share_the_data_and_cannot_spoil_it_or_fail_each_other():
