@@ -1,250 +1,311 @@
 """Patients compete for beds on SimPy's clock. Every arrival, discharge and change of beds is an event.
 
-A process per patient costs several times as much as this, in which a bed is an event that is
-scheduled again for each occupant, and callbacks share their state through closures.
+A visit is a position in arrays, and each bed has one timer that is set again for each occupant: a process
+for each patient would cost several times as much. Times are in ticks (see `timers`).
 """
 
 import math
-from collections import OrderedDict
-from dataclasses import dataclass
+from array import array
+from bisect import bisect_right
 from typing import Any
 
 import numpy as np
 import simpy
 
 from sim.core.spec import Array
+from sim.wards import timers
+from sim.wards.beds import NOBODY, Bay, Bed, Happening, Unit
+from sim.wards.flow import GAVE_UP as GAVE_UP
+from sim.wards.flow import NO_BED, BedHistory
+from sim.wards.flow import TURNED_AWAY as TURNED_AWAY
+from sim.wards.flow import Flow as Flow
 from sim.wards.patients import Patients
-from sim.wards.plan import Access, Plan
-
-# In `Flow.bed`, for a visit that got none.
-NO_BED, TURNED_AWAY, GAVE_UP = -1, -2, -3
-
-# At one instant: beds open and close; then stays end, first for those with the fewest visits left, who
-# make room for the others; then people arrive; then people give up.
-_CALENDAR: Any = 0
-_READY: Any = 1
-_ARRIVAL: Any = 2**29
-_PATIENCE: Any = 2**29 + 1
+from sim.wards.plan import Plan
+from sim.wards.queues import BedQueue
+from sim.wards.timers import END_OF_STAY, TICKS_A_DAY, Agenda, Series, Timer, ticks, ticks_down, ticks_up
 
 
-@dataclass(frozen=True)
-class Flow:
-    """What became of each of `patients`' visits. A time is infinite if it had not come by the end."""
+class Engine:
+    """The rules by which `patients` get, keep and give up the beds of `plan`. It does not run `env`."""
 
-    patients: Patients
-    requested: Array
-    admitted: Array
-    left: Array
-    """When the bed was given up or, by somebody who got none, the wait."""
-    bed: Array
-    bay_of_bed: Array
+    def __init__(self, env: simpy.Environment, plan: Plan, patients: Patients) -> None:
+        self.plan = plan
+        self.agenda = Agenda(env, plan.warm_up, plan.days)
+        self.units = [Unit(unit, plan.bays) for unit in plan.unit_plans]
+        self.beds: list[Bed] = []
+        self.queues = self._lay_out_queues()
+        self.batches: list[Patients] = []
+        """The patients drawn at the start, and each set added since."""
+        self._visits_before = [0]
+        self._people_before = [0]
 
+        # By visit. Unlike NumPy's, these arrays can grow, and are quick to use one number at a time.
+        self.queue_of: list[BedQueue] = []
+        self.stay = array("d")
+        self.patience = array("d")
+        self.steps = array("q")
+        self.requested = array("d")
+        self.admitted = array("d")
+        self.left = array("d")
+        self.bed_of = array("q")
 
-class _Alarm(simpy.Event):
-    """An event that can be scheduled again. One that has a `bay` is a bed."""
+        self._on_end_of_stay = self.agenda.calling(self._end_stay)
+        self._on_end_of_patience = self.agenda.calling(self._give_up)
+        self._on_added = self.agenda.calling(self._arrive_added)
+        self._on_bed_ready = self.agenda.calling(self._finish_cleaning)
 
-    _ok, _value = True, None
-    callbacks: Any
-    visit: int
-    number: int
-    bay: "_Bay"
+        self.enrol(patients)
+        self._follow_calendar()
+        self._start_with(patients, float(ticks(-plan.warm_up)))
 
+    def _lay_out_queues(self) -> Array:
+        """The queue of each class for each ward."""
+        bays = [bay for unit in self.units for bay in unit.bays]
+        shared: dict[object, BedQueue] = {}
+        table = np.empty((len(self.plan.classes), len(self.plan.wards)), object)
+        for at, access in self.plan.access.items():
+            if access not in shared:
+                shared[access] = BedQueue(len(shared), access, self.units[access.ward], bays)
+            table[at] = shared[access]
+        return table
 
-class _Bay:
-    __slots__ = ("closed", "free", "position", "queues", "spare", "turnaround")
+    def enrol(self, patients: Patients) -> Array:
+        """Make room for the visits of `patients`, and return the number of each one's first."""
+        before, count = len(self.steps), len(patients.steps)
+        self.batches.append(patients)
+        self._visits_before.append(before + count)
+        self._people_before.append(self._people_before[-1] + len(patients.first))
+        self.queue_of += self.queues[patients.group, patients.ward].tolist()
+        self.stay.frombytes(ticks_down(patients.stay).tobytes())
+        self.patience.frombytes(ticks_up(patients.patience).tobytes())
+        self.steps.frombytes(patients.steps.astype(np.int64, copy=False).tobytes())
+        for times in (self.requested, self.admitted, self.left):
+            times.extend(array("d", [math.inf]) * count)
+        self.bed_of.extend(array("q", [NO_BED]) * count)
+        return before + patients.first
 
-    def __init__(self, position: int, beds: float, turnaround: float) -> None:
-        self.position, self.turnaround = position, turnaround
-        self.free: list[_Alarm] = []
-        self.closed: list[_Alarm] = []
-        self.spare = beds
-        """Open beds that are neither in use nor in `free`. Below 0, beds close as their patients leave."""
-        self.queues: list[list[_Queue]] = []
-        """Those who may use it, in ranks of falling precedence."""
+    def batch_of(self, visit: int) -> tuple[Patients, int, int]:
+        """The batch that a visit is of, the people in earlier batches, and the visit's position in its own."""
+        batch = bisect_right(self._visits_before, visit) - 1
+        return self.batches[batch], self._people_before[batch], visit - self._visits_before[batch]
 
+    def _follow_calendar(self) -> None:
+        changes: dict[float, list[tuple[Unit, float]]] = {}
+        for unit in self.units:
+            if len(unit.plan.times) > 1:
+                for time, beds in zip(ticks(unit.plan.times[1:]), unit.plan.beds[1:].tolist(), strict=True):
+                    changes.setdefault(time, []).append((unit, beds))
+        times = sorted(changes)
+        Series(self.agenda, np.array(times), [changes[time] for time in times], timers.CALENDAR, self._replan)
 
-class _Queue:
-    __slots__ = ("bays", "limit", "standing", "wait_in_bed", "waiting", "waits")
+    def _start_with(self, patients: Patients, now: float) -> None:
+        """Put the census in its beds and queues, and have everybody else arrive in their time."""
+        arrived, first = ticks(patients.arrived), patients.first
+        for person in range(patients.in_bed):
+            self._place(int(first[person]), arrived[person], now)
+        for unit in self.units:
+            unit.record(now)
+        waiting = slice(patients.in_bed, patients.in_census)
+        if patients.in_census > patients.in_bed:
+            rows = zip(first[waiting].tolist(), arrived[waiting].tolist(), strict=True)
+            Series(self.agenda, np.full(len(first[waiting]), now), rows, timers.ARRIVAL - 1, self._resume_wait)
+        to_come = slice(patients.in_census, None)
+        Series(self.agenda, arrived[to_come], first[to_come].data, timers.ARRIVAL, self.request)
 
-    def __init__(self, access: Access, bays: list[_Bay], standing: list[int]) -> None:
-        self.bays = [bays[bay] for bay in access.bays]
-        self.waits, self.limit, self.wait_in_bed = access.waits, access.queue_limit, access.wait_in_bed
-        self.waiting: OrderedDict[int, _Alarm | None] = OrderedDict()
-        """Each visit that waits, oldest first, with the bed that its patient is keeping."""
-        self.standing = standing
-        """How many wait for the ward without a bed: one count, shared by the ward's queues."""
+    def _place(self, visit: int, since: float, now: float) -> None:
+        """Put somebody of the census in a bed. It may overfill a ward, whose extra beds close as people go."""
+        queue = self.queue_of[visit]
+        bay = next((bay for bay in queue.bays if bay.spare > 0), queue.ward.bays[-1])
+        self.admit(visit, self._bring_into_use(bay), now)
+        self.requested[visit] = self.admitted[visit] = since
 
+    def _resume_wait(self, row: tuple[int, float], now: float) -> None:
+        visit, since = row
+        self.request(visit, now)
+        self.requested[visit] = since
 
-def _lay_out(plan: Plan, patients: Patients) -> tuple[list[_Bay], list[_Queue]]:
-    """The bays, and the queue that each visit would join."""
-    bays = [_Bay(b, float(bay.beds[0]), bay.turnaround) for b, bay in enumerate(plan.bays)]
-    standing = [[0] for _ in plan.wards]
-    queues = {access: _Queue(access, bays, standing[access.ward]) for access in plan.access.values()}
-    ranks: list[dict[tuple[bool, float], list[_Queue]]] = [{} for _ in bays]
-    for access, queue in queues.items():
-        for choice, b in enumerate(access.bays):
-            # A ward's own patients come before those who would overflow into it.
-            ranks[b].setdefault((choice >= access.own, access.priority), []).append(queue)
-    for bay, ranked in zip(bays, ranks, strict=True):
-        bay.queues = [ranked[rank] for rank in sorted(ranked)]
-    table = np.empty((len(plan.classes), len(plan.wards)), object)
-    for at, access in plan.access.items():
-        table[at] = queues[access]
-    return bays, table[patients.group, patients.ward].tolist()
+    # What happens to a patient
 
+    def add_patient(self, patient: Patients) -> int:
+        """Have one more person arrive at this instant, and return the number of their first visit."""
+        visit = int(self.enrol(patient)[0])
+        self.agenda.set(Timer(self.agenda.env, visit), self.agenda.now(), timers.ARRIVAL, self._on_added)
+        return visit
 
-def run_flow(plan: Plan, patients: Patients, env: simpy.Environment | None = None) -> Flow:
-    """Run to the end of the plan. The start of the warm-up is whatever time `env` shows now."""
-    clock = simpy.Environment(0.0 - plan.warm_up) if env is None else env
-    origin, schedule = clock.now + plan.warm_up, clock.schedule
-    bays, queue_of = _lay_out(plan, patients)
-    times, bed_numbers = np.full((3, len(patients.stay)), np.inf), np.full(len(patients.stay), NO_BED)
-    bay_of_bed: list[int] = []
-    # Views read and write plain numbers about as fast as lists do, with nothing to convert afterwards.
-    views: list[Any] = [
-        array.data for array in (*times, bed_numbers, patients.stay, patients.patience, patients.steps)
-    ]
-    requested, admitted, left, bed_of, stay, patience, steps = views
-    due = origin + np.append(np.maximum(patients.arrived, -plan.warm_up)[patients.in_bed :], plan.days + 1)
-    next_visit, next_time = iter(patients.first[patients.in_bed :].data).__next__, iter(due.data).__next__
+    def _arrive_added(self, timer: Timer) -> None:
+        self.request(timer.subject, timer.due)
 
-    def open_bed(bay: _Bay) -> _Alarm:
+    def request(self, visit: int, now: float, held: Bed | None = None) -> None:
+        """A patient asks for a bed, and may hold one from the visit before."""
+        self.requested[visit] = now
+        queue = self.queue_of[visit]
+        if queue.observers:
+            queue.ward.announce(Happening.ARRIVAL, visit, now)
+        for bay in queue.bays:
+            if held is not None and held.bay is bay:
+                self._carry_on(visit, held, now)
+                return
+            if bay.free or bay.spare > 0:
+                self.admit(visit, bay.free.pop() if bay.free else self._bring_into_use(bay), now)
+                break
+        else:
+            kept = held if queue.access.wait_in_bed else None
+            if queue.accepts(kept is not None):
+                self._wait(visit, queue, kept, now)
+                if kept is not None:
+                    return
+            else:
+                self._send_away(visit, TURNED_AWAY, Happening.TURNED_AWAY, now)
+        if held is not None:
+            self.left[held.visit] = now
+            self._vacate(held, now)
+
+    def admit(self, visit: int, bed: Bed, now: float) -> None:
+        """A patient starts a stay in an empty bed."""
+        self.admitted[visit] = now
+        self.bed_of[visit] = bed.number
+        bed.visit = visit
+        self.agenda.set(bed.timer, now + self.stay[visit], END_OF_STAY + self.steps[visit], self._on_end_of_stay)
+        if bed.bay.observers:
+            bed.bay.unit.announce(Happening.ADMISSION, visit, now)
+
+    def _carry_on(self, visit: int, bed: Bed, now: float) -> None:
+        """A patient's bed also serves their next ward, so they stay in it."""
+        self.left[bed.visit] = now
+        bed.bay.unit.announce(Happening.DISCHARGE, bed.visit, now)
+        self.admit(visit, bed, now)
+
+    def _wait(self, visit: int, queue: BedQueue, kept: Bed | None, now: float) -> None:
+        queue.join(visit, kept, now)
+        if self.patience[visit] < math.inf:
+            timer = Timer(self.agenda.env, visit)
+            self.agenda.set(timer, now + self.patience[visit], timers.GIVING_UP, self._on_end_of_patience)
+
+    def _give_up(self, timer: Timer) -> None:
+        visit, now = timer.subject, timer.due
+        queue = self.queue_of[visit]
+        if visit in queue.waiting:
+            kept = queue.leave(visit, now)
+            self._send_away(visit, GAVE_UP, Happening.GAVE_UP, now)
+            if kept is not None:
+                self.left[kept.visit] = now
+                self._vacate(kept, now)
+
+    def _send_away(self, visit: int, outcome: int, happening: Happening, now: float) -> None:
+        self.left[visit] = now
+        self.bed_of[visit] = outcome
+        self.queue_of[visit].ward.announce(happening, visit, now)
+
+    def _end_stay(self, timer: Timer) -> None:
+        bed = timer.subject
+        visit = bed.visit
+        if self.steps[visit] == 1:
+            self.left[visit] = timer.due
+            self._vacate(bed, timer.due)
+        else:
+            self.request(visit + 1, timer.due, bed)
+
+    # What happens to a bed
+
+    def holds_patient(self, bed: Bed) -> bool:
+        """Whether somebody is in a bed."""
+        return bed.visit != NOBODY and self.left[bed.visit] == math.inf
+
+    def _vacate(self, bed: Bed | None, now: float) -> None:
+        """A bed's patient has gone. If it goes to somebody who was keeping another, that one is next."""
+        while bed is not None:
+            bay = bed.bay
+            if bay.observers:
+                bay.unit.announce(Happening.DISCHARGE, bed.visit, now)
+            if bay.turnaround:
+                bay.cleaning += 1
+                self.agenda.set(bed.timer, now + bay.turnaround, timers.BED_READY, self._on_bed_ready)
+                return
+            bed = self._offer(bed, now)
+
+    def _finish_cleaning(self, timer: Timer) -> None:
+        bed, now = timer.subject, timer.due
+        bed.bay.cleaning -= 1
+        self._vacate(self._offer(bed, now), now)
+
+    def _offer(self, bed: Bed, now: float) -> Bed | None:
+        """Close an empty bed, or give it to whoever is next. Returns the bed that they have just left."""
+        bay = bed.bay
+        if bay.spare < 0:
+            bay.close(bed)
+            bay.unit.record(now)
+            return None
+        if not bay.calling:
+            bay.free.append(bed)
+            return None
+        queue = bay.calling[0][2] if len(bay.calling) == 1 else self._first_in_line(bay)
+        visit = next(iter(queue.waiting))
+        kept: Bed | None = queue.leave(visit, now)
+        self.admit(visit, bed, now)
+        if kept is not None:
+            self.left[kept.visit] = now
+        return kept
+
+    def _first_in_line(self, bay: Bay) -> Any:
+        """Of the queues with the strongest claim on a bay, the one whose head has waited longest."""
+        strongest = bay.calling[0][0]
+        heads = []
+        for rank, _, queue in bay.calling:
+            if rank != strongest:
+                break
+            visit = next(iter(queue.waiting))
+            heads.append((self.requested[visit], visit, queue))
+        return min(heads)[2]
+
+    def _bring_into_use(self, bay: Bay) -> Bed:
         bay.spare -= 1
         if bay.closed:
             return bay.closed.pop()
-        bed = _Alarm(clock)
-        bed.bay, bed.number = bay, len(bay_of_bed)
-        bay_of_bed.append(bay.position)
-        return bed
+        bay.made += 1
+        self.beds.append(Bed(self.agenda.env, bay, len(self.beds)))
+        return self.beds[-1]
 
-    def admit(visit: int, bed: _Alarm, now: float) -> None:
-        admitted[visit] = now
-        bed_of[visit] = bed.number
-        bed.visit = visit
-        bed.callbacks = on_end_of_stay
-        schedule(bed, steps[visit], stay[visit])
+    def add_beds(self, unit: Unit, beds: float, now: float) -> None:
+        """Open more beds than the calendar does or, with a negative number, fewer."""
+        unit.extra += beds
+        self._apply_beds([unit], now)
 
-    def request(visit: int, held: _Alarm | None, now: float) -> None:
-        """Find a bed for a patient, who may hold one from the visit before."""
-        requested[visit] = now
-        queue = queue_of[visit]
-        for bay in queue.bays:
-            if held is not None and held.bay is bay:
-                left[visit - 1] = now
-                admit(visit, held, now)
-                return
-            if bay.free or bay.spare > 0:
-                admit(visit, bay.free.pop() if bay.free else open_bed(bay), now)
-                break
-        else:
-            kept = held if queue.wait_in_bed else None
-            if queue.waits and (kept is not None or queue.standing[0] < queue.limit):
-                queue.waiting[visit] = kept
-                if patience[visit] < math.inf:
-                    alarm = _Alarm(clock)
-                    alarm.visit, alarm.callbacks = visit, on_end_of_patience
-                    schedule(alarm, _PATIENCE, patience[visit])
-                if kept is not None:
-                    return
-                queue.standing[0] += 1
-            else:
-                left[visit], bed_of[visit] = now, TURNED_AWAY
-        if held is not None:
-            release(held, now, True)
+    def _replan(self, changes: list[tuple[Unit, float]], now: float) -> None:
+        for unit, beds in changes:
+            unit.planned = beds
+        self._apply_beds([unit for unit, _ in changes], now)
 
-    def release(bed: _Alarm, now: float, occupied: bool) -> None:
-        """Pass a bed on; if it goes to somebody who was keeping another, pass that on too."""
-        while True:
-            bay = bed.bay
-            if occupied:
-                left[bed.visit] = now
-                if bay.turnaround:
-                    bed.callbacks = on_ready
-                    schedule(bed, _READY, bay.turnaround)
-                    return
-            if bay.spare < 0:
-                bay.spare += 1
-                bay.closed.append(bed)
-                return
-            chosen = None
-            for rank in bay.queues:
-                for queue in rank:
-                    if queue.waiting and (chosen is None or head(queue) < head(chosen)):
-                        chosen = queue
-                if chosen is not None:
-                    break
-            else:
-                bay.free.append(bed)
-                return
-            visit, kept = chosen.waiting.popitem(False)
-            admit(visit, bed, now)
-            if kept is None:
-                chosen.standing[0] -= 1
-                return
-            bed, occupied = kept, True
+    def _apply_beds(self, units: list[Unit], now: float) -> None:
+        # All close before any opens, so that a bed freed by a transfer is not filled as it closes.
+        for unit in units:
+            unit.share_out_beds()
+        for unit in units:
+            for bay in unit.bays:
+                while bay.spare > 0 and not bay.free:
+                    self._vacate(self._offer(self._bring_into_use(bay), now), now)
+            unit.record(now)
+            unit.announce(Happening.BEDS_CHANGED, NOBODY, now)
 
-    def head(queue: _Queue) -> tuple[float, int]:
-        visit = next(iter(queue.waiting))
-        return requested[visit], visit
+    def flow(self) -> Flow:
+        """What has happened so far, in days."""
+        bay_of_bed = np.array([bed.bay.position for bed in self.beds], int)
+        histories = [np.array(unit.history).T for unit in self.units]
+        return Flow(
+            patients=self.batches[0].followed_by(self.batches[1:]),
+            days=self.plan.days if self.agenda.finished.triggered else self.agenda.now() / TICKS_A_DAY,
+            requested=np.frombuffer(self.requested) / TICKS_A_DAY,
+            admitted=np.frombuffer(self.admitted) / TICKS_A_DAY,
+            left=np.frombuffer(self.left) / TICKS_A_DAY,
+            bed=np.array(self.bed_of),
+            bay_of_bed=bay_of_bed,
+            unit_of_bed=np.array([bay.unit for bay in self.plan.bays])[bay_of_bed],
+            beds=[BedHistory(times / TICKS_A_DAY, opened, serving) for times, opened, serving in histories],
+        )
 
-    def arrive(alarm: _Alarm) -> None:
-        now = clock.now
-        alarm.callbacks = on_arrival
-        schedule(alarm, _ARRIVAL, next_time() - now)
-        request(next_visit(), None, now)
 
-    def end_stay(bed: _Alarm) -> None:
-        if steps[bed.visit] == 1:
-            release(bed, clock.now, True)
-        else:
-            request(bed.visit + 1, bed, clock.now)
-
-    def end_patience(alarm: _Alarm) -> None:
-        visit = alarm.visit
-        queue = queue_of[visit]
-        if visit in queue.waiting:
-            left[visit], bed_of[visit] = clock.now, GAVE_UP
-            if (kept := queue.waiting.pop(visit)) is None:
-                queue.standing[0] -= 1
-            else:
-                release(kept, clock.now, True)
-
-    def change_beds(changes: list[tuple[_Bay, float]]) -> None:
-        for bay, change in changes:
-            bay.spare += change
-            while bay.spare < 0 and bay.free:
-                bay.spare += 1
-                bay.closed.append(bay.free.pop())
-        for bay, _ in changes:
-            while bay.spare > 0 and not bay.free:
-                release(open_bed(bay), clock.now, False)
-
-    on_arrival, on_end_of_stay, on_end_of_patience = [arrive], [end_stay], [end_patience]
-    on_ready = [lambda bed: release(bed, clock.now, False)]
-
-    calendar: dict[float, list[tuple[_Bay, float]]] = {}
-    for bay, planned in zip(bays, plan.bays, strict=True):
-        for time, change in zip(planned.times[1:].tolist(), np.diff(planned.beds).tolist(), strict=True):
-            calendar.setdefault(time, []).append((bay, change))
-    for time, changes in calendar.items():
-        alarm = _Alarm(clock)
-        alarm.callbacks = [lambda _, changes=changes: change_beds(changes)]
-        schedule(alarm, _CALENDAR, time + plan.warm_up)
-    for visit in patients.first[: patients.in_bed].tolist():
-        access = plan.access[patients.group[visit], patients.ward[visit]]
-        choices = queue_of[visit].bays
-        # A census can hold more people than there are beds; the extra beds close as people leave.
-        ordinary = next(b for b in reversed(access.bays[: access.own]) if plan.bays[b].unit == access.ward)
-        admit(visit, open_bed(next((bay for bay in choices if bay.spare > 0), bays[ordinary])), clock.now)
-    door = _Alarm(clock)
-    door.callbacks = on_arrival
-    schedule(door, _ARRIVAL, next_time() - clock.now)
-    clock.run(origin + plan.days)
-
-    # Whatever is still scheduled does nothing, should the environment run on.
-    for callbacks in (on_arrival, on_end_of_stay, on_end_of_patience, on_ready):
-        callbacks.clear()
-    times -= origin
-    times[0, patients.first[: patients.in_census]] = patients.arrived[: patients.in_census]
-    times[1, patients.first[: patients.in_bed]] = patients.arrived[: patients.in_bed]
-    return Flow(patients, times[0], times[1], times[2], bed_numbers, np.array(bay_of_bed, int))
+def run_flow(plan: Plan, patients: Patients, env: simpy.Environment | None = None) -> Flow:
+    """Take `patients` through `plan` to its end, in `env` or an environment of their own."""
+    env = simpy.Environment(0.0 - plan.warm_up) if env is None else env
+    engine = Engine(env, plan, patients)
+    env.run(engine.agenda.finished)
+    return engine.flow()

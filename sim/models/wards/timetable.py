@@ -1,92 +1,27 @@
-"""What follows the calendar: rates of arrival, and numbers of beds.
-
-Day 0 starts the period that is reported, at midnight. A warm-up runs over the days before it.
-"""
+"""A rate of arrival that follows the calendar: by hour, weekday and month, with growth and surges."""
 
 import datetime
 import math
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self, get_args
+from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from sim.core.clock import YEAR as YEAR
+from sim.core.errors import InputError
 from sim.core.spec import Array, NonNegative, Spec
+from sim.models.wards.beds import MAX_BEDS as MAX_BEDS
+from sim.models.wards.periods import Period, change_points, weekday_of
 
-MAX_BEDS = 100_000
-YEAR = 365.25
-# A Monday, and 1 January: day 0 where no `start` is given.
-DEFAULT_START = datetime.date(2024, 1, 1)
-
-Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
-BedCount = Annotated[int, Field(ge=0, le=MAX_BEDS)]
-
-
-class Period(Spec):
-    """From the start of one day to the start of another, each a day number or a date."""
-
-    since: float | datetime.date | None = Field(None, alias="from")
-    until: float | datetime.date | None = None
-
-    def span(self, start: datetime.date) -> tuple[float, float]:
-        def day(when: float | datetime.date | None, default: float) -> float:
-            return (
-                (when - start).days if isinstance(when, datetime.date) else default if when is None else when
-            )
-
-        return day(self.since, -math.inf), day(self.until, math.inf)
-
-    def has_dates(self) -> bool:
-        return isinstance(self.since, datetime.date) or isinstance(self.until, datetime.date)
-
-    def covers(self, times: Array, start: datetime.date) -> Array:
-        since, until = self.span(start)
-        return (since <= times) & (times < until)
+DAYS_IN_MONTH = (31, 28.25, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 
 
 class Surge(Period):
+    """A period of higher or lower demand."""
+
     factor: NonNegative
-
-
-class BedChange(Period):
-    """Sets the beds, or adds to them, during a period; with `weekdays`, on those days only."""
-
-    beds: BedCount | None = None
-    extra: int | None = Field(None, ge=-MAX_BEDS, le=MAX_BEDS)
-    weekdays: tuple[Weekday, ...] = ()
-
-    @model_validator(mode="after")
-    def _one_change(self) -> Self:
-        if (self.beds is None) == (self.extra is None):
-            raise ValueError("give either `beds` or `extra`.")
-        return self
-
-
-def _edges(
-    periods: tuple[Period, ...], per_day: int, since: float, until: float, start: datetime.date
-) -> Array:
-    """The ends of a run, and every time between them at which something may change."""
-    ticks = np.arange(math.ceil(since * per_day), until * per_day) / max(per_day, 1)
-    ends = [end for period in periods for end in period.span(start)]
-    return np.unique(np.clip(np.concatenate([[since, until], ticks, ends]), since, until))
-
-
-def _weekday(times: Array, start: datetime.date) -> Array:
-    return np.asarray((np.floor(times).astype(int) + start.weekday()) % 7)
-
-
-def bed_steps(
-    beds: float, calendar: tuple[BedChange, ...], since: float, until: float, start: datetime.date
-) -> tuple[Array, Array]:
-    """The times at which the number of beds changes, the first being `since`, and the number from each on."""
-    times = _edges(calendar, any(change.weekdays for change in calendar), since, until, start)[:-1]
-    counts = np.full(len(times), float(beds))
-    for change in calendar:
-        days = [get_args(Weekday).index(day) for day in change.weekdays or get_args(Weekday)]
-        during = change.covers(times, start) & np.isin(_weekday(times, start), days)
-        counts[during] = change.beds if change.extra is None else np.maximum(counts[during] + change.extra, 0)
-    changed = np.append(True, counts[1:] != counts[:-1])
-    return times[changed], counts[changed]
+    """Multiplies the rate during the period: 1.15 is 15% more arrivals."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +36,7 @@ class Intensity:
 
     @classmethod
     def of(cls, edges: Array, levels: Array, growth: float) -> Self:
+        """The rate with these pieces, integrated."""
         clock = np.expm1(growth * edges) / growth if growth else edges
         return cls(edges, levels, growth, np.append(0, np.cumsum(levels * np.diff(clock))))
 
@@ -123,42 +59,52 @@ class Timetable(Spec):
     """A rate per day. The three profiles are relative: each is scaled to average 1."""
 
     rate: NonNegative | None = None
+    """Arrivals a day, on average."""
     scale: NonNegative = 1
+    """Multiplies the rate: 1.05 is 5% more arrivals."""
     hourly: tuple[NonNegative, ...] | None = Field(None, min_length=24, max_length=24)
+    """How busy each of the 24 hours is, from midnight, relative to the others."""
     weekdays: tuple[NonNegative, ...] | None = Field(None, min_length=7, max_length=7)
+    """How busy each of the 7 weekdays is, from Monday, relative to the others."""
     monthly: tuple[NonNegative, ...] | None = Field(None, min_length=12, max_length=12)
+    """How busy a day of each of the 12 months is, from January, relative to the others."""
     growth: float = Field(0, gt=-1, le=1)
-    """The rise in a year, compounded: 0.02 is 2%."""
+    """The rise in a year from day 0, compounded: 0.02 is 2%."""
     surges: tuple[Surge, ...] = ()
+    """Periods in which the rate is multiplied by a factor."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
         for key in ("hourly", "weekdays", "monthly"):
-            if (profile := getattr(self, key)) and not any(profile):
-                raise ValueError(f"`{key}` is all zeros. Give at least one a value, or set the rate to 0.")
+            profile = getattr(self, key)
+            if profile and not any(profile):
+                raise InputError("it is all zeros.", "Give at least one a value, or set the rate to 0.", key=key)
         if self.rate is None and not (self.is_constant() and self.scale == 1):
-            raise ValueError("`scale`, profiles, growth and surges shape a `rate`. Give one, or remove them.")
+            raise InputError("`scale`, profiles, growth and surges shape a `rate`.", "Give one, or remove them.")
         return self
 
     def is_constant(self) -> bool:
+        """Whether the rate is the same at all times."""
         return not (self.hourly or self.weekdays or self.monthly or self.growth or self.surges)
 
     def intensity(self, since: float, until: float, start: datetime.date) -> Intensity:
-        """The rate through a run."""
-        per_day = 24 if self.hourly else int(bool(self.weekdays or self.monthly))
-        edges = _edges(self.surges, per_day, since, until, start)
+        """The rate from day `since` to day `until`, where day 0 is the date `start`."""
+        edges = change_points(self.surges, self._changes_a_day(), since, until, start)
         middles = (edges[:-1] + edges[1:]) / 2
         levels = np.full(len(middles), (self.rate or 0) * self.scale)
         if self.hourly:
             levels *= np.take(self.hourly, (middles % 1 * 24).astype(int)) / np.mean(self.hourly)
         if self.weekdays:
-            levels *= np.take(self.weekdays, _weekday(middles, start)) / np.mean(self.weekdays)
+            levels *= np.take(self.weekdays, weekday_of(middles, start)) / np.mean(self.weekdays)
         if self.monthly:
             months = (np.datetime64(start) + np.floor(middles).astype(int)).astype("datetime64[M]")
-            lengths = [31, 28.25, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
-            levels *= np.take(self.monthly, months.astype(int) % 12) / np.average(
-                self.monthly, weights=lengths
-            )
+            average = np.average(self.monthly, weights=DAYS_IN_MONTH)
+            levels *= np.take(self.monthly, months.astype(int) % 12) / average
         for surge in self.surges:
             levels[surge.covers(middles, start)] *= surge.factor
         return Intensity.of(edges, levels, math.log1p(self.growth) / YEAR)
+
+    def _changes_a_day(self) -> int:
+        if self.hourly:
+            return 24
+        return 1 if self.weekdays or self.monthly else 0

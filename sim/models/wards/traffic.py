@@ -9,11 +9,13 @@ import numpy as np
 from scipy import special
 
 from sim.core.errors import InputError
+from sim.core.keys import join_key
 from sim.core.spec import Array
 from sim.models.population import Population
 from sim.models.stays.durations import Duration
 from sim.models.stays.stay_law import StayLaw
-from sim.models.wards.network import Care, Pathway
+from sim.models.wards.care import Care
+from sim.models.wards.network import Pathway
 
 MAX_VISITS_EACH = 1000
 
@@ -58,15 +60,21 @@ class Branch:
     exit: str | None = None
 
     def sf(self, days: Any) -> Array:
+        """The chance of taking this branch and staying longer than `days`."""
         if isinstance(self.law, StayLaw):
             return np.asarray(self.weight * self.law.sf(days, self.exit))
         return self.weight * self.law.sf(days)
 
     @cached_property
     def share(self) -> float:
-        return self.weight * (
-            self.law.exit_shares()[self.exit] if self.exit and isinstance(self.law, StayLaw) else 1
-        )
+        """The chance that a visit takes this branch."""
+        if self.exit and isinstance(self.law, StayLaw):
+            return self.weight * self.law.exit_shares()[self.exit]
+        return self.weight
+
+
+def _moments(law: Duration | StayLaw) -> tuple[float, float]:
+    return law.moments() if isinstance(law, Duration) else (law.mean(), law.moment(2))
 
 
 @dataclass(frozen=True)
@@ -80,30 +88,28 @@ class VisitLaw:
 
     @classmethod
     def of(cls, care: Care, scale: float, population: Population) -> "VisitLaw":
+        """The law under `care`, with stays multiplied by `scale`, for the case mix `population`."""
         assert care.stay
 
         def exact(stay: Duration) -> Duration | StayLaw:
             return stay.phase_type.law(population) if stay.phase_type else stay
 
         usual = exact(care.stay)
+        branches = []
         if care.by_exit() and isinstance(usual, StayLaw):
-            routes = zip(usual.exits, care.routes(), strict=True)
-            branches = [
-                Branch(to, share, usual, exit) for exit, route in routes for to, share in route.items()
-            ]
-            parts = [Branch("", 1, usual)]
+            for exit, route in zip(usual.exits, care.routes(), strict=True):
+                branches += [Branch(to, share, usual, exit) for to, share in route.items()]
         else:
-            parts = branches = [
-                Branch(to, share, exact(care.stay_before[to]) if to in care.stay_before else usual)
-                for to, share in care.routes()[0].items()
-            ]
-        moments = [
-            p.law.moments() if isinstance(p.law, Duration) else (p.law.mean(), p.law.moment(2)) for p in parts
-        ]
-        mean, square = np.array([part.weight for part in parts]) @ moments
+            for to, share in care.routes()[0].items():
+                branches.append(Branch(to, share, exact(care.stay_before[to]) if to in care.stay_before else usual))
+        if care.stay_before:
+            mean, square = np.array([b.weight for b in branches]) @ [_moments(b.law) for b in branches]
+        else:
+            mean, square = _moments(usual)
         return cls(branches, scale, mean * scale, square * scale**2)
 
     def share(self, destination: str | None = None) -> float:
+        """The chance of going to `destination`."""
         return sum(branch.share for branch in self.branches if destination in (None, branch.destination))
 
     def sf(self, days: Any, destination: str | None = None) -> Array:
@@ -120,35 +126,49 @@ class Traffic:
     """
 
     def __init__(self, network: Pathway) -> None:
-        groups, wards = list(network.arrivals), list(network.wards)
+        shape = len(network.arrivals), len(network.wards)
+        self._ward_numbers = {name: w for w, name in enumerate(network.wards)}
         self.laws: dict[tuple[int, int], VisitLaw] = {}
-        self.entry = np.array([[network.arrivals[g].to.get(w, 0.0) for w in wards] for g in groups])
-        self.onward = np.zeros((len(groups), len(wards), len(wards)))
-        self.mean, self.mean_square = np.zeros((2, len(groups), len(wards)))
+        self.entry = np.array([[a.to.get(name, 0.0) for name in network.wards] for a in network.arrivals.values()])
+        """The share of a class that starts in each ward."""
+        self.onward = np.zeros((*shape, len(network.wards)))
+        """The share that moves from each ward to each other."""
+        self.mean, self.mean_square = np.zeros((2, *shape))
         self.known = np.array([arrivals.rate is not None for arrivals in network.arrivals.values()])
-        populations = {group: population_of(network, group) for group in groups}
-        with_covariates, selecting = np.zeros((2, len(groups), len(wards)), bool)
-        for group, name, care in network.cares():
-            at = groups.index(group), wards.index(name)
-            try:
-                law = self.laws[at] = VisitLaw.of(care, network.wards[name].stay_scale, populations[group])
-            except InputError as error:
-                if self.known[at[0]]:
-                    raise InputError(
-                        f"wards.{name}.stay, with arrivals.{group}.population: {error}"
-                    ) from None
-                continue
-            self.onward[at] = [law.share(to) for to in wards]
-            self.mean[at], self.mean_square[at] = law.mean, law.mean_square
-            with_covariates[at] = any(stay.phase_type and stay.phase_type.terms() for stay in care.stays())
-            selecting[at] = with_covariates[at] and care.by_exit()
-        self.visits = self.reach(np.ones(self.entry.shape, bool))
+        self._has_covariates, self._routed_by_exit = np.zeros((2, *shape), bool)
+        for g, group in enumerate(network.arrivals):
+            self._add_class(network, g, group)
+        self.visits = self.reach(np.ones(shape, bool))
         """The expected visits of one patient."""
-        # Where an exit that depends on covariates decides who goes on, a later case mix is not the class's.
-        later = np.linalg.solve(np.eye(len(wards)) - self.onward, self.onward)
-        self.known &= ~np.any(
-            (later > 1e-12) & selecting[:, :, None] & with_covariates[:, None, :], axis=(1, 2)
-        )
+        self.known &= ~self._case_mix_changes()
+
+    def _add_class(self, network: Pathway, g: int, group: str) -> None:
+        population = population_of(network, group)
+        for w, (name, ward) in enumerate(network.wards.items()):
+            care = ward.care(group)
+            if not care.stay:
+                continue
+            try:
+                law = VisitLaw.of(care, ward.stay_scale, population)
+            except InputError as error:
+                if not self.known[g]:
+                    continue
+                problem = f"with arrivals.{group}.population: {error.marked_problem}"
+                raise InputError(problem, error.marked_remedy, key=join_key(["wards", name, "stay"])) from None
+            self.laws[g, w] = law
+            self.mean[g, w] = law.mean
+            self.mean_square[g, w] = law.mean_square
+            for branch in law.branches:
+                if branch.destination in self._ward_numbers:
+                    self.onward[g, w, self._ward_numbers[branch.destination]] += branch.share
+            self._has_covariates[g, w] = any(stay.phase_type and stay.phase_type.terms() for stay in care.stays())
+            self._routed_by_exit[g, w] = care.by_exit()
+
+    def _case_mix_changes(self) -> Array:
+        """By class, whether covariates decide who goes on to a later ward whose stay also depends on them."""
+        later = np.linalg.solve(np.eye(self.entry.shape[1]) - self.onward, self.onward) > 1e-12
+        selects = self._has_covariates & self._routed_by_exit
+        return np.asarray(np.any(later & selects[:, :, None] & self._has_covariates[:, None, :], axis=(1, 2)))
 
     def reach(self, passable: Array) -> Array:
         """The expected visits of one patient who goes on only from the wards that are `passable`."""
@@ -159,6 +179,6 @@ class Traffic:
             visits = np.full(self.entry.shape, math.inf)
         if not visits.sum(axis=1).max() < MAX_VISITS_EACH:
             raise InputError(
-                f"wards: a patient would make over {MAX_VISITS_EACH:,} visits. Send more of them to an exit."
+                f"a patient would make over {MAX_VISITS_EACH:,} visits.", "Send more of them to an exit.", key="wards"
             )
         return np.where(visits > 1e-14, visits, 0)
