@@ -55,7 +55,9 @@ def arrival_times(plan: Plan, g: int, streams: Streams) -> Array:
     return np.repeat(times, streams("groups").geometric(1 / size, len(times)))
 
 
-def days_column(table: pd.DataFrame, column: str, key: str, *, lowest: float = 0, empty: bool = False) -> Array:
+def days_column(
+    table: pd.DataFrame, column: str, key: str, *, lowest: float = 0, empty: bool = False
+) -> Array:
     """A `column` of the table given under `key`, as days from `lowest` up. With `empty`, cells may be NaN."""
     if column not in table:
         raise InputError(f"there is no column '{column}'.", suggest(column, table), key=key)
@@ -95,7 +97,9 @@ def draw_arrivals(plan: Plan, streams: Streams, tables: Mapping[str, pd.DataFram
     intakes = []
     for g, name in enumerate(plan.classes):
         own = streams.within("class", name)
-        intakes.append(_from_table(plan, g, tables[name], own) if name in tables else _from_rate(plan, g, own))
+        intakes.append(
+            _from_table(plan, g, tables[name], own) if name in tables else _from_rate(plan, g, own)
+        )
     visits_each = np.maximum(plan.traffic.visits.sum(axis=1), 1)
     refuse_large(sum(len(intake.arrived) * visits_each[intake.group] for intake in intakes))
     return intakes

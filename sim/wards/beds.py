@@ -53,10 +53,6 @@ class Bed:
 class Bay:
     """Interchangeable beds. A `Bed` is made only when it is first needed, so there may be no limit."""
 
-    __slots__ = (
-        "calling", "cleaning", "closed", "free", "made", "observers", "position", "spare", "turnaround", "unit"
-    )  # fmt: skip
-
     def __init__(self, position: int, plan: BayPlan, unit: "Unit") -> None:
         self.position = position
         self.unit = unit
@@ -90,8 +86,6 @@ class Bay:
 
 class Unit:
     """A ward or a pool: its beds, and how many wait for them."""
-
-    __slots__ = ("bays", "extra", "history", "observers", "plan", "planned", "standing", "waiting")
 
     def __init__(self, plan: UnitPlan, bays: list[BayPlan]) -> None:
         self.plan = plan

@@ -85,7 +85,7 @@ class Engine:
         return before + patients.first
 
     def batch_of(self, visit: int) -> tuple[Patients, int, int]:
-        """The batch that a visit is of, the people in earlier batches, and the visit's position in its own."""
+        """A visit's batch, the people in earlier batches, and the visit's position in its batch."""
         batch = bisect_right(self._visits_before, visit) - 1
         return self.batches[batch], self._people_before[batch], visit - self._visits_before[batch]
 
@@ -108,12 +108,14 @@ class Engine:
         waiting = slice(patients.in_bed, patients.in_census)
         if patients.in_census > patients.in_bed:
             rows = zip(first[waiting].tolist(), arrived[waiting].tolist(), strict=True)
-            Series(self.agenda, np.full(len(first[waiting]), now), rows, timers.ARRIVAL - 1, self._resume_wait)
+            Series(
+                self.agenda, np.full(len(first[waiting]), now), rows, timers.ARRIVAL - 1, self._resume_wait
+            )
         to_come = slice(patients.in_census, None)
         Series(self.agenda, arrived[to_come], first[to_come].data, timers.ARRIVAL, self.request)
 
     def _place(self, visit: int, since: float, now: float) -> None:
-        """Put somebody of the census in a bed. It may overfill a ward, whose extra beds close as people go."""
+        """Put somebody of the census in a bed. If that overfills a ward, the bed closes when they go."""
         queue = self.queue_of[visit]
         bay = next((bay for bay in queue.bays if bay.spare > 0), queue.ward.bays[-1])
         self.admit(visit, self._bring_into_use(bay), now)
@@ -165,7 +167,9 @@ class Engine:
         self.admitted[visit] = now
         self.bed_of[visit] = bed.number
         bed.visit = visit
-        self.agenda.set(bed.timer, now + self.stay[visit], END_OF_STAY + self.steps[visit], self._on_end_of_stay)
+        self.agenda.set(
+            bed.timer, now + self.stay[visit], END_OF_STAY + self.steps[visit], self._on_end_of_stay
+        )
         if bed.bay.observers:
             bed.bay.unit.announce(Happening.ADMISSION, visit, now)
 

@@ -90,7 +90,7 @@ class PatientVisit:
 
 
 class WardQueue:
-    """Those who wait for some wards, with or without a bed elsewhere. It has a length, and can be iterated."""
+    """Those who wait, with or without a bed elsewhere. It has a length, and can be iterated."""
 
     def __init__(self, engine: Engine, wards: list[Unit]) -> None:
         self._engine = engine
@@ -174,20 +174,24 @@ class RunningWard(WardWatch):
         super().__init__(engine, [self._unit], [engine.units[w] for w in plan.wards_served(name)])
 
     def open_beds(self, beds: int) -> None:
-        """Open this many more `beds` than there would be, until they are closed. The queue fills them at once."""
+        """Open this many more `beds`, until they are closed. The queue fills them at once."""
         self._add(self._checked(beds))
 
     def close_beds(self, beds: int) -> None:
         """Close this many `beds`, until they are opened. Nobody is evicted: beds close as patients leave."""
         if math.isinf(self.beds):
-            raise InputError(f"{self.name} has unlimited beds, so none can close.", "Give it a number of beds.")
+            raise InputError(
+                f"{self.name} has unlimited beds, so none can close.", "Give it a number of beds."
+            )
         if self._checked(beds) > self.beds:
             raise InputError(f"{self.name} has only {self.beds} beds open.", f"Close fewer than {beds}.")
         self._add(-int(beds))
 
     def _checked(self, beds: int) -> int:
         if not (isinstance(beds, Integral) and 0 <= beds <= MAX_BEDS):
-            raise InputError(f"{beds!r} is not a number of beds.", f"Give a whole number from 0 to {MAX_BEDS:,}.")
+            raise InputError(
+                f"{beds!r} is not a number of beds.", f"Give a whole number from 0 to {MAX_BEDS:,}."
+            )
         return int(beds)
 
     def _add(self, beds: int) -> None:

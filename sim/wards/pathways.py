@@ -69,7 +69,9 @@ class Pathways:
         steps = [self._step(0, np.arange(len(group)), group, ward, spent)]
         while len(on := np.flatnonzero(steps[-1].to < len(self._plan.wards))):
             last = steps[-1]
-            steps.append(self._step(len(steps), last.person[on], last.group[on], last.to[on], np.zeros(len(on))))
+            steps.append(
+                self._step(len(steps), last.person[on], last.group[on], last.to[on], np.zeros(len(on)))
+            )
         return steps
 
     def _first_wards(self, intake: Intake) -> Array:
@@ -123,7 +125,9 @@ class Pathways:
             covariates = self._covariates_of(i, step.person[here])
             weights = []
             for name in names:
-                lasting = chance_of_lasting(care.stay_before.get(name, care.stay), step.spent[here], covariates)
+                lasting = chance_of_lasting(
+                    care.stay_before.get(name, care.stay), step.spent[here], covariates
+                )
                 weights.append(shares[name] * (lasting + SMALLEST_CHANCE))
             chosen = choose(np.column_stack(weights), step.u[here, FOR_ROUTE])
             step.to[here] = np.array([plan.places.index(name) for name in names])[chosen]
@@ -146,7 +150,9 @@ class Pathways:
                 stay, exit = self._adjust(model, stay, exit, streams("adjust", name))
             step.stay[here] = stay
             if plan.cares[step.group[first], step.ward[first]].by_exit():
-                step.to[here] = plan.routes.draw(step.group[here], step.ward[here], step.u[here, FOR_ROUTE], exit)
+                step.to[here] = plan.routes.draw(
+                    step.group[here], step.ward[here], step.u[here, FOR_ROUTE], exit
+                )
 
     def _stays(self, steps: list[PathwayStep], u: Array) -> Array:
         table = self._plan.stays

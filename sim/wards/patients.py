@@ -5,6 +5,7 @@ So what a patient needs does not depend on the beds, and runs that differ in one
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -57,11 +58,13 @@ class Patients:
         people, visits = len(self.arrived), len(self.person)
         for more in others:
             covariates = [(positions + people, rows) for positions, rows in more.covariates]
-            parts.append(replace(more, person=more.person + people, first=more.first + visits, covariates=covariates))
+            parts.append(
+                replace(more, person=more.person + people, first=more.first + visits, covariates=covariates)
+            )
             people += len(more.arrived)
             visits += len(more.person)
         arrays = [field.name for field in fields(self) if isinstance(getattr(self, field.name), np.ndarray)]
-        joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays}
+        joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays}
         return replace(self, covariates=[entry for part in parts for entry in part.covariates], **joined)
 
 
@@ -86,7 +89,9 @@ def draw_patients(
     return patients_of(plan, streams, intakes, adjust)
 
 
-def patients_of(plan: Plan, streams: Streams, intakes: list[Intake], adjust: Adjust | None = None) -> Patients:
+def patients_of(
+    plan: Plan, streams: Streams, intakes: list[Intake], adjust: Adjust | None = None
+) -> Patients:
     """The people in `intakes`, in order, with their visits drawn. The rest is as for `draw_patients`."""
     drawn = Pathways(plan, intakes, adjust)
     in_bed = int(np.sum(drawn.status == AtStart.IN_BED))

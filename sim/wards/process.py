@@ -73,7 +73,7 @@ class NetworkProcess(WardWatch):
         stay: float | None = None,
         covariates: Mapping[str, Any] | None = None,
     ) -> PatientVisit:
-        """Have one more patient arrive at this instant, once its discharges are done. Nobody else's draws change.
+        """Have one more patient arrive at this instant, after its discharges. Nobody else's draws change.
 
         Args:
             patient_class: Their class, which can be left out if there is only one.
@@ -83,7 +83,9 @@ class NetworkProcess(WardWatch):
         """
         plan = self._plan
         if self._engine.agenda.now() >= self._engine.agenda.end:
-            raise InputError(f"The run ended on day {plan.days:g}.", "Add patients before then, or raise `days`.")
+            raise InputError(
+                f"The run ended on day {plan.days:g}.", "Add patients before then, or raise `days`."
+            )
         if patient_class is None and len(plan.classes) == 1:
             patient_class = plan.classes[0]
         if patient_class not in plan.classes:
@@ -101,7 +103,10 @@ class NetworkProcess(WardWatch):
             ward=None if ward is None else np.array([plan.wards.index(ward)]),
             los=None if stay is None else days_column(pd.DataFrame({"stay": [stay]}), "stay", "add_patient"),
         )
-        visit = self._engine.add_patient(patients_of(plan, self._streams, [intake]))
+        patient = patients_of(plan, self._streams, [intake])
+        known = [name for _, table in patient.covariates for name in table]
+        require("covariates", covariates or (), known, f"a covariate of '{patient_class}' patients")
+        visit = self._engine.add_patient(patient)
         self._added += 1
         return PatientVisit(self._engine, visit)
 

@@ -19,7 +19,9 @@ def choose(shares: Array, u: Array) -> Array:
 class RouteTable:
     """A row of shares for each class and ward or, where the exit of a stay decides, for each exit."""
 
-    def __init__(self, cares: Mapping[tuple[int, int], Care], shape: tuple[int, int], places: list[str]) -> None:
+    def __init__(
+        self, cares: Mapping[tuple[int, int], Care], shape: tuple[int, int], places: list[str]
+    ) -> None:
         number = {name: position for position, name in enumerate(places)}
         self._first_row = np.zeros(shape, int)
         rows: list[list[tuple[int, float]]] = []
@@ -37,7 +39,7 @@ class RouteTable:
 
     def draw(self, group: Array, ward: Array, u: Array, exit: Array | int = 0) -> Array:
         """The place that follows each visit, from its class, ward, a uniform and the exit of its stay."""
-        row = self._first_row[group, ward] + exit
+        row: Array = self._first_row[group, ward] + exit
         if len(self._places) == len(self._last):
             return np.asarray(self._places[row])
         found = np.searchsorted(self._totals, row + u, "right")

@@ -41,7 +41,9 @@ def simulate_network(
         env: An environment to run, with its other processes. Its present time is day `-warm_up`.
     """
     env = simpy.Environment(0.0 - warm_up) if env is None else env
-    process = NetworkProcess(env, network, days=days, warm_up=warm_up, arrivals=arrivals, census=census, rng=rng)
+    process = NetworkProcess(
+        env, network, days=days, warm_up=warm_up, arrivals=arrivals, census=census, rng=rng
+    )
     env.run(process.finished)
     return process.result()
 

@@ -43,7 +43,7 @@ def remaining(law: Duration, u: Array, spent: Array) -> Array:
 
 
 def remaining_stay(law: Duration, u: Array, spent: Array) -> Array:
-    """As `remaining`, but whoever has outstayed the law is still there, and stays on for an exponential time."""
+    """As `remaining`, but whoever has outstayed the law stays on, for an exponential time."""
     days = remaining(law, u, spent)
     if spent.any() and not law.exponential:
         outstayed = (spent > 0) & (law.sf(spent) <= SMALLEST_CHANCE)

@@ -58,7 +58,9 @@ def visits_table(plan: Plan, flow: Flow) -> pd.DataFrame:
             "wait": np.fmin(np.fmin(admitted, left), flow.days) - requested,
             "stay": patients.stay[visits] - np.where(in_bed_at_start, admitted, 0),
             "status": status,
-            "destination": pd.Categorical.from_codes(np.where(stay_is_over, patients.to[visits], -1), plan.places),
+            "destination": pd.Categorical.from_codes(
+                np.where(stay_is_over, patients.to[visits], -1), plan.places
+            ),
             "placed": pd.Categorical.from_codes(flow.placed()[visits], plan.units),
             "bed": pd.arrays.IntegerArray(bed + 1, bed < 0),
         },

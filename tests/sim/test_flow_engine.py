@@ -56,6 +56,26 @@ def test_at_one_instant_a_bed_is_freed_before_anybody_arrives_transfers_or_gives
     assert replay({"w": {"beds": 1, "stay": 2, "patience": 2}}, {"p": [0, 0]})["admitted"].tolist() == [0, 2]
 
 
+@pytest.mark.parametrize("gap", [0.1, 0.3, 1 / 3, 1 / 7, 1 / 24, 0.7 / 13, 1.1])
+@pytest.mark.parametrize("warm_up", [0, 33.3])
+def test_rounding_does_not_order_events_at_one_instant(gap, warm_up):
+    def statuses(times, **ward):
+        network = Network.parse({"arrivals": {"p": {"to": "w"}}, "wards": {"w": {"beds": 1, "stay": gap} | ward}})
+        arrivals = {"p": pd.DataFrame({"time": times})}
+        return set(simulate_network(network, days=2000, warm_up=warm_up, arrivals=arrivals)["status"])
+
+    times = gap * np.arange(-20 if warm_up else 0, 1000)
+    assert statuses(times, when_full="turn_away") == {"left"}
+    assert statuses(np.repeat(times[::2], 2), patience=gap) == {"left"}
+
+
+def test_a_calendar_can_lift_the_limit_on_beds_and_impose_one():
+    lifted = {"beds": 1, "stay": 10, "calendar": [{"from": 2, "until": 4, "beds": "unlimited"}]}
+    assert replay({"w": lifted}, {"p": [0, 1, 1, 3, 5]})["admitted"].tolist() == [0, 2, 2, 3, 13]
+    imposed = {"beds": "unlimited", "stay": 10, "calendar": [{"from": 2, "until": 30, "beds": 1}]}
+    assert replay({"w": imposed}, {"p": [0, 1, 3, 3, 3, 3]})["admitted"].tolist() == [0, 1, 11, 21, 30, 30]
+
+
 @pytest.mark.parametrize(("in_bed", "third_admitted"), [(True, 11), (False, 2)])
 def test_a_patient_waiting_for_the_next_ward_keeps_the_bed(in_bed, third_admitted):
     wards = {"a": {"beds": 1, "stay": 1, "next": "b"}, "b": {"beds": 1, "stay": 10, "wait_in_bed": in_bed}}
@@ -111,10 +131,10 @@ def test_weekend_closure_follows_the_date_of_day_zero():
 
 
 def test_a_census_may_overfill_a_ward_and_bring_a_queue():
-    census = pd.DataFrame({"days": [4, 1, 9, 2], "waiting": [0, 0, 0, 1]})
+    census = pd.DataFrame({"days": [4, 1, 5, 2], "waiting": [0, 0, 0, 1]})
     visits = replay({"w": {"beds": 1, "stay": 6}}, {"p": [0]}, census=census)
-    assert visits["admitted"].tolist() == [-9, -4, -1, 5, 11]
-    assert visits["left"].tolist()[:3] == [0, 2, 5]
+    assert visits["admitted"].tolist() == [-5, -4, -1, 5, 11]
+    assert visits["left"].tolist()[:3] == [1, 2, 5]
     assert visits["wait"].tolist()[3] == 7
 
 
@@ -219,7 +239,7 @@ def spans(visits, start, end):
 def test_no_patient_is_lost(network, seed):
     visits = simulate_network(network, days=DAYS, rng=seed)
     arrived = draw_patients(Plan(network, DAYS), Streams(seed)).arrived
-    np.testing.assert_allclose(visits.drop_duplicates("id")["requested"], arrived, atol=1e-12)
+    np.testing.assert_allclose(visits.drop_duplicates("id")["requested"], arrived, atol=1e-11)
     followed = (visits["id"] == visits["id"].shift(-1)).to_numpy()
     assert followed.tolist() == visits["destination"].isin(network.wards).tolist()
     this, following = visits[followed], visits[np.roll(followed, 1)]

@@ -62,10 +62,31 @@ def test_a_remaining_stay_follows_its_law_given_the_days_spent(law, spent):
 
 def test_an_empirical_stay_takes_each_value_equally_among_those_still_possible():
     ward = network({"rate": 0}, stay={"empirical": [7, 0, 2, 2, 4]})
-    for spent, shares in [(0, {0: 0.2, 2: 0.4, 4: 0.2, 7: 0.2}), (2, {2: 0.5, 5: 0.5}), (8, {0: 1})]:
+    for spent, shares in [(0, {0: 0.2, 2: 0.4, 4: 0.2, 7: 0.2}), (2, {2: 0.5, 5: 0.5})]:
         counts = pd.Series(drawn(ward, 1, census=pd.DataFrame({"days": [spent] * 4000})).stay).value_counts()
         assert set(counts.index) == set(shares)
         assert all(near(counts[days], 4000 * share) for days, share in shares.items())
+
+
+@pytest.mark.parametrize(
+    ("stay", "spent", "mean"),
+    [
+        # The longest quarter of the first law exceeds its upper quartile, 9, by 5 and 12.
+        ({"empirical": [1, 2, 2, 3, 4, 5, 7, 9, 14, 21]}, 60, 8.5),
+        ({"empirical": [1, 2, 2, 3, 4, 5, 7, 9, 14, 21]}, 21, 8.5),
+        ({"fixed": 6}, 9, 6),
+    ],
+)
+def test_a_patient_who_has_outstayed_the_law_stays_on_as_its_longest_stays_do(stay, spent, mean):
+    patients = drawn(network({"rate": 0}, stay=stay), 1, census=pd.DataFrame({"days": [spent] * 4000}))
+    assert stats.kstest(patients.stay, stats.expon(0, mean).cdf).pvalue > RARE
+
+
+def test_patience_allows_for_the_time_already_waited():
+    census = pd.DataFrame({"days": [5] * 3000, "waiting": 1})
+    left = drawn(network({"rate": 0}, patience=LAWS["gamma"][0]), 1, census=census).patience
+    sf = LAWS["gamma"][1]
+    assert stats.kstest(sf(5 + left) / sf(5), "uniform").pvalue > RARE
 
 
 def test_the_days_spent_tell_where_a_patient_is_bound():
@@ -181,29 +202,39 @@ def test_groups_keep_the_rate_and_inflate_the_variance():
         ({"next": {"rehab": 0.2, "home": 0.8}}, "wards.w.next: 'rehab' is not a ward"),
         ({"next": {"w": 0.2, "home": 0.7}}, "wards.w.next: the probabilities sum to 0.9"),
         ({"next": "w"}, "wards.w.next: 'p' patients can never leave"),
-        ({"beds": -1}, "wards.w.beds: give a whole number"),
-        ({"beds": 2.5}, "wards.w.beds: give a whole number"),
-        ({"beds": True}, "wards.w.beds: give a whole number"),
-        ({"beds": 2, "ring_fenced": {"p": 3}}, "wards.w.ring_fenced keeps more"),
+        ({"beds": -1}, "wards.w.beds: .* Give a whole number"),
+        ({"beds": 2.5}, "wards.w.beds: .* Give a whole number"),
+        ({"beds": True}, "wards.w.beds: .* Give a whole number"),
+        ({"beds": 2, "ring_fenced": {"p": 3}}, "wards.w.ring_fenced: it keeps more"),
         ({"overflow": "w"}, "wards.w.overflow: 'w' is not another ward"),
         ({"when_full": "overflow"}, "wards.w: .*`overflow`"),
         ({"classes": {"q": {"stay": 1}}}, "wards.w.classes: 'q' is not a class"),
-        ({"stay": {"lognormal": {"mean": 1}}}, "wards.w.stay.lognormal.sd' is missing"),
+        ({"stay": {"lognormal": {"mean": 1}}}, "wards.w.stay.lognormal.sd: this key is missing"),
         ({"stay": COXIAN, "next": {"dead": "home"}}, "wards.w.next: 'dead' is not an exit"),
-        ({"wards": {"ww": {"beds": 1}}}, "wards.ww has no `stay`.*Did you mean 'w'"),
+        ({"stay": COXIAN, "wards": {"Died": {"beds": 1, "stay": 1}}}, "exit 'died' would end the pathway"),
+        ({"beds": "unlimited", "calendar": [{"extra": 1}]}, "wards.w.calendar: `extra` changes a number"),
+        ({"wards": {"ww": {"beds": 1}}}, "wards.ww: it has no `stay`.*Did you mean 'w'"),
         (
             {"beds": 1, "calendar": [{"from": "2027-01-01", "beds": 0}]},
-            "wards.w.calendar has a date. Add `start`",
+            "wards.w.calendar: it has a date. Add `start`",
         ),
         (
             {"arrivals": {"surges": [{"from": 5, "until": 5, "factor": 2}]}},
-            "arrivals.p.surges: make `until` later",
+            "arrivals.p.surges: .* Make `until` later",
         ),
     ],
 )
 def test_a_bad_network_is_refused_by_its_key(keys, message):
     with pytest.raises(InputError, match=message):
         network(**keys)
+
+
+@pytest.mark.parametrize(
+    ("keys", "reaches_it"), [({"next": {"died": "Died"}}, True), ({"keys": {"exits": "died"}}, False)]
+)
+def test_an_exit_spelt_like_a_ward_can_be_routed_to_it_or_declared_an_exit(keys, reaches_it):
+    model = network(wards={"Died": {"beds": 1, "stay": 1}}, stay=COXIAN, **keys)
+    assert (1 in drawn(model, 50).ward) == reaches_it
 
 
 def test_a_run_too_large_for_memory_is_refused_before_it_starts():

@@ -93,7 +93,9 @@ class Pathway(Spec):
     def _check_periods(self) -> None:
         for key, period in self._periods():
             if period.has_dates() and self.start is None:
-                raise InputError("it has a date.", "Add `start`, the date of day 0, at the top of the file.", key=key)
+                raise InputError(
+                    "it has a date.", "Add `start`, the date of day 0, at the top of the file.", key=key
+                )
             since, until = period.span(self.start or datetime.date.min)
             if since >= until:
                 remedy = "Make `until` later than `from`. It is the first day not included."
@@ -109,7 +111,9 @@ class Pathway(Spec):
         remedy = "Add one."
         if others := [other for other in self.wards if other != name]:
             remedy += f" Or is it a misspelt ward? {suggest(name, others)}"
-        raise InputError("it has no `stay`, and no ward overflows into it.", remedy, key=join_key(["wards", name]))
+        raise InputError(
+            "it has no `stay`, and no ward overflows into it.", remedy, key=join_key(["wards", name])
+        )
 
 
 class Network(Pathway, Model):

@@ -59,7 +59,9 @@ def weekday_of(times: Array, start: datetime.date) -> Array:
     return np.asarray((np.floor(times).astype(int) + start.weekday()) % 7)
 
 
-def change_points(periods: Sequence[Period], per_day: int, since: float, until: float, start: datetime.date) -> Array:
+def change_points(
+    periods: Sequence[Period], per_day: int, since: float, until: float, start: datetime.date
+) -> Array:
     """The ends of a run, the ends of `periods` within it, and `per_day` evenly spaced times in each day."""
     regular = np.arange(math.ceil(since * per_day), until * per_day) / max(per_day, 1)
     ends = [end for period in periods for end in period.span(start)]

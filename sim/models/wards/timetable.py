@@ -78,9 +78,13 @@ class Timetable(Spec):
         for key in ("hourly", "weekdays", "monthly"):
             profile = getattr(self, key)
             if profile and not any(profile):
-                raise InputError("it is all zeros.", "Give at least one a value, or set the rate to 0.", key=key)
+                raise InputError(
+                    "it is all zeros.", "Give at least one a value, or set the rate to 0.", key=key
+                )
         if self.rate is None and not (self.is_constant() and self.scale == 1):
-            raise InputError("`scale`, profiles, growth and surges shape a `rate`.", "Give one, or remove them.")
+            raise InputError(
+                "`scale`, profiles, growth and surges shape a `rate`.", "Give one, or remove them."
+            )
         return self
 
     def is_constant(self) -> bool:

@@ -69,7 +69,7 @@ class Branch:
     def share(self) -> float:
         """The chance that a visit takes this branch."""
         if self.exit and isinstance(self.law, StayLaw):
-            return self.weight * self.law.exit_shares()[self.exit]
+            return self.weight * float(self.law.exit_shares()[self.exit])
         return self.weight
 
 
@@ -101,7 +101,9 @@ class VisitLaw:
                 branches += [Branch(to, share, usual, exit) for to, share in route.items()]
         else:
             for to, share in care.routes()[0].items():
-                branches.append(Branch(to, share, exact(care.stay_before[to]) if to in care.stay_before else usual))
+                branches.append(
+                    Branch(to, share, exact(care.stay_before[to]) if to in care.stay_before else usual)
+                )
         if care.stay_before:
             mean, square = np.array([b.weight for b in branches]) @ [_moments(b.law) for b in branches]
         else:
@@ -129,7 +131,9 @@ class Traffic:
         shape = len(network.arrivals), len(network.wards)
         self._ward_numbers = {name: w for w, name in enumerate(network.wards)}
         self.laws: dict[tuple[int, int], VisitLaw] = {}
-        self.entry = np.array([[a.to.get(name, 0.0) for name in network.wards] for a in network.arrivals.values()])
+        self.entry = np.array(
+            [[a.to.get(name, 0.0) for name in network.wards] for a in network.arrivals.values()]
+        )
         """The share of a class that starts in each ward."""
         self.onward = np.zeros((*shape, len(network.wards)))
         """The share that moves from each ward to each other."""
@@ -154,14 +158,18 @@ class Traffic:
                 if not self.known[g]:
                     continue
                 problem = f"with arrivals.{group}.population: {error.marked_problem}"
-                raise InputError(problem, error.marked_remedy, key=join_key(["wards", name, "stay"])) from None
+                raise InputError(
+                    problem, error.marked_remedy, key=join_key(["wards", name, "stay"])
+                ) from None
             self.laws[g, w] = law
             self.mean[g, w] = law.mean
             self.mean_square[g, w] = law.mean_square
             for branch in law.branches:
                 if branch.destination in self._ward_numbers:
                     self.onward[g, w, self._ward_numbers[branch.destination]] += branch.share
-            self._has_covariates[g, w] = any(stay.phase_type and stay.phase_type.terms() for stay in care.stays())
+            self._has_covariates[g, w] = any(
+                stay.phase_type and stay.phase_type.terms() for stay in care.stays()
+            )
             self._routed_by_exit[g, w] = care.by_exit()
 
     def _case_mix_changes(self) -> Array:
@@ -179,6 +187,8 @@ class Traffic:
             visits = np.full(self.entry.shape, math.inf)
         if not visits.sum(axis=1).max() < MAX_VISITS_EACH:
             raise InputError(
-                f"a patient would make over {MAX_VISITS_EACH:,} visits.", "Send more of them to an exit.", key="wards"
+                f"a patient would make over {MAX_VISITS_EACH:,} visits.",
+                "Send more of them to an exit.",
+                key="wards",
             )
         return np.where(visits > 1e-14, visits, 0)

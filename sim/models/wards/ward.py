@@ -34,7 +34,9 @@ class Ward(Care, Beds):
     @model_validator(mode="after")
     def _enough_to_ring_fence(self) -> Self:
         if sum(self.ring_fenced.values()) > bed_number(self.beds):
-            raise InputError(f"it keeps more beds than the ward's {self.beds}.", "Lower it.", key="ring_fenced")
+            raise InputError(
+                f"it keeps more beds than the ward's {self.beds}.", "Lower it.", key="ring_fenced"
+            )
         return self
 
     def care(self, group: str) -> Care:
