@@ -8,5 +8,6 @@ from .claims.process import state_at as state_at
 from .core.streams import Streams as Streams
 from .joint.cohort import JointCohort as JointCohort
 from .joint.cohort import simulate_joint as simulate_joint
+from .wards import NetworkProcess as NetworkProcess
 from .wards import simulate_network as simulate_network
 from .wards import simulate_stays as simulate_stays

@@ -64,7 +64,9 @@ class Patients:
             people += len(more.arrived)
             visits += len(more.person)
         arrays = [field.name for field in fields(self) if isinstance(getattr(self, field.name), np.ndarray)]
-        joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays}
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays
+        }
         return replace(self, covariates=[entry for part in parts for entry in part.covariates], **joined)
 
 

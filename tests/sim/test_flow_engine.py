@@ -60,7 +60,9 @@ def test_at_one_instant_a_bed_is_freed_before_anybody_arrives_transfers_or_gives
 @pytest.mark.parametrize("warm_up", [0, 33.3])
 def test_rounding_does_not_order_events_at_one_instant(gap, warm_up):
     def statuses(times, **ward):
-        network = Network.parse({"arrivals": {"p": {"to": "w"}}, "wards": {"w": {"beds": 1, "stay": gap} | ward}})
+        network = Network.parse(
+            {"arrivals": {"p": {"to": "w"}}, "wards": {"w": {"beds": 1, "stay": gap} | ward}}
+        )
         arrivals = {"p": pd.DataFrame({"time": times})}
         return set(simulate_network(network, days=2000, warm_up=warm_up, arrivals=arrivals)["status"])
 
