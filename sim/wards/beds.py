@@ -95,7 +95,7 @@ class Unit:
         """The beds that the calendar opens now."""
         self.extra = 0.0
         """The beds added to those, or taken from them, by escalation or by a user's process."""
-        self.waiting = 0
+        self.queues: list[Any] = []
         self.standing = 0
         """Of those waiting, the ones who hold no bed."""
         self.history: list[tuple[float, float, float]] = []
@@ -110,6 +110,11 @@ class Unit:
     def in_use(self) -> int:
         """The beds that hold a patient."""
         return sum(bay.in_use for bay in self.bays)
+
+    @property
+    def waiting(self) -> int:
+        """The patients who wait for it, in a bed elsewhere or not."""
+        return sum(len(queue.waiting) for queue in self.queues)
 
     def share_out_beds(self) -> None:
         """Divide the open beds between the bays."""

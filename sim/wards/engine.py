@@ -147,13 +147,14 @@ class Engine:
             if held is not None and held.bay is bay:
                 self._carry_on(visit, held, now)
                 return
-            if bay.free or bay.spare > 0:
+            if bay.free or bay.spare > 0.0:
                 self.admit(visit, bay.free.pop() if bay.free else self._bring_into_use(bay), now)
                 break
         else:
             kept = held if queue.access.wait_in_bed else None
-            if queue.accepts(kept is not None):
-                self._wait(visit, queue, kept, now)
+            if queue.join(visit, kept, now):
+                if self.patience[visit] < math.inf:
+                    self._set_patience(visit, now)
                 if kept is not None:
                     return
             else:
@@ -179,17 +180,15 @@ class Engine:
         bed.bay.unit.announce(Happening.DISCHARGE, bed.visit, now)
         self.admit(visit, bed, now)
 
-    def _wait(self, visit: int, queue: BedQueue, kept: Bed | None, now: float) -> None:
-        queue.join(visit, kept, now)
-        if self.patience[visit] < math.inf:
-            timer = Timer(self.agenda.env, visit)
-            self.agenda.set(timer, now + self.patience[visit], timers.GIVING_UP, self._on_end_of_patience)
+    def _set_patience(self, visit: int, now: float) -> None:
+        timer = Timer(self.agenda.env, visit)
+        self.agenda.set(timer, now + self.patience[visit], timers.GIVING_UP, self._on_end_of_patience)
 
     def _give_up(self, timer: Timer) -> None:
         visit, now = timer.subject, timer.due
         queue = self.queue_of[visit]
         if visit in queue.waiting:
-            kept = queue.leave(visit, now)
+            _, kept = queue.leave(now, visit)
             self._send_away(visit, GAVE_UP, Happening.GAVE_UP, now)
             if kept is not None:
                 self.left[kept.visit] = now
@@ -221,7 +220,7 @@ class Engine:
             bay = bed.bay
             if bay.observers:
                 bay.unit.announce(Happening.DISCHARGE, bed.visit, now)
-            if bay.turnaround:
+            if bay.turnaround > 0.0:
                 bay.cleaning += 1
                 self.agenda.set(bed.timer, now + bay.turnaround, timers.BED_READY, self._on_bed_ready)
                 return
@@ -235,16 +234,15 @@ class Engine:
     def _offer(self, bed: Bed, now: float) -> Bed | None:
         """Close an empty bed, or give it to whoever is next. Returns the bed that they have just left."""
         bay = bed.bay
-        if bay.spare < 0:
+        if bay.spare < 0.0:
             bay.close(bed)
             bay.unit.record(now)
             return None
         if not bay.calling:
             bay.free.append(bed)
             return None
-        queue = bay.calling[0][2] if len(bay.calling) == 1 else self._first_in_line(bay)
-        visit = next(iter(queue.waiting))
-        kept: Bed | None = queue.leave(visit, now)
+        queue: BedQueue = bay.calling[0][2] if len(bay.calling) == 1 else self._first_in_line(bay)
+        visit, kept = queue.leave(now)
         self.admit(visit, bed, now)
         if kept is not None:
             self.left[kept.visit] = now

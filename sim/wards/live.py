@@ -104,7 +104,7 @@ class WardQueue:
     def __iter__(self) -> Iterator[PatientVisit]:
         """By priority, and then longest wait first."""
         engine = self._engine
-        queues = {queue for queue in engine.queues.flat if queue is not None and queue.ward in self._wards}
+        queues = [queue for ward in self._wards for queue in ward.queues]
         order = [(queue.access.priority, engine.requested[v], v) for queue in queues for v in queue.waiting]
         return (PatientVisit(engine, visit) for _, _, visit in sorted(order))
 

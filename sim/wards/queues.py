@@ -10,36 +10,8 @@ from sim.wards.plan import Access
 OWN_PATIENT, OUTLIER, OVERFLOW = range(3)
 
 
-class Claimants:
-    """Patients who want a bed in some bays, in the order in which they joined."""
-
-    __slots__ = ("_calls", "waiting")
-
-    def __init__(self, number: int, claims: list[tuple[Bay, int]], priority: float) -> None:
-        self.waiting: OrderedDict[int, Bed | None] = OrderedDict()
-        """Each visit, with the bed that its patient holds meanwhile."""
-        self._calls = [(bay.calling, ((claim, priority), number, self)) for bay, claim in claims]
-
-    def add(self, visit: int, held: Bed | None) -> None:
-        """Put a visit at the back. Only while somebody waits do the bays know of this queue."""
-        if not self.waiting:
-            for calling, call in self._calls:
-                insort(calling, call)
-        self.waiting[visit] = held
-
-    def remove(self, visit: int) -> Bed | None:
-        """Take a visit out, and return the bed that its patient held."""
-        held = self.waiting.pop(visit)
-        if not self.waiting:
-            for calling, call in self._calls:
-                calling.remove(call)
-        return held
-
-
-class BedQueue(Claimants):
-    """Those who wait for a ward, of the classes that have the same `access` to beds."""
-
-    __slots__ = ("access", "bays", "observers", "own_bays", "ward")
+class BedQueue:
+    """Those who wait for a ward, of the classes that have the same `access` to beds, oldest first."""
 
     def __init__(self, number: int, access: Access, ward: Unit, bays: list[Bay]) -> None:
         self.access = access
@@ -47,28 +19,43 @@ class BedQueue(Claimants):
         self.observers = ward.observers
         self.bays = [bays[position] for position in access.bays]
         self.own_bays = self.bays[: access.own]
-        claims = [(bay, OWN_PATIENT if bay in self.own_bays else OVERFLOW) for bay in self.bays]
-        super().__init__(number, claims, access.priority)
+        self.waiting: OrderedDict[int, Bed | None] = OrderedDict()
+        """Each visit, with the bed that its patient keeps meanwhile."""
+        ward.queues.append(self)
+        self._calls = []
+        for bay in self.bays:
+            claim = OWN_PATIENT if bay in self.own_bays else OVERFLOW
+            self._calls.append((bay.calling, ((claim, access.priority), number, self)))
 
-    def accepts(self, in_bed: bool) -> bool:
-        """Whether one more may wait. The ward's limit is on those who wait without a bed."""
-        return self.access.waits and (in_bed or self.ward.standing < self.access.queue_limit)
-
-    def join(self, visit: int, kept: Bed | None, now: float) -> None:
-        """A patient starts to wait, keeping a bed in another ward or not."""
-        self.add(visit, kept)
-        self.ward.waiting += 1
+    def join(self, visit: int, kept: Bed | None, now: float) -> bool:
+        """A patient starts to wait, if they may. The ward's limit is on those who wait without a bed."""
+        ward = self.ward
+        if not self.access.waits:
+            return False
         if kept is None:
-            self.ward.standing += 1
+            if ward.standing >= self.access.queue_limit:
+                return False
+            ward.standing += 1
+        if not self.waiting:
+            # The bays know of a queue only while somebody is in it, so a freed bed has few to look at.
+            for calling, call in self._calls:
+                insort(calling, call)
+        self.waiting[visit] = kept
         if self.observers:
-            self.ward.announce(Happening.JOINED_QUEUE, visit, now)
+            ward.announce(Happening.JOINED_QUEUE, visit, now)
+        return True
 
-    def leave(self, visit: int, now: float) -> Bed | None:
-        """A patient stops waiting. Returns the bed that they were keeping."""
-        kept = self.remove(visit)
-        self.ward.waiting -= 1
+    def leave(self, now: float, visit: int | None = None) -> tuple[int, Bed | None]:
+        """A visit, or else the oldest, stops waiting. Returns it, and the bed that its patient kept."""
+        if visit is None:
+            visit, kept = self.waiting.popitem(False)
+        else:
+            kept = self.waiting.pop(visit)
         if kept is None:
             self.ward.standing -= 1
+        if not self.waiting:
+            for calling, call in self._calls:
+                calling.remove(call)
         if self.observers:
             self.ward.announce(Happening.LEFT_QUEUE, visit, now)
-        return kept
+        return visit, kept

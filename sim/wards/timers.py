@@ -51,14 +51,14 @@ def ticks_up(days: Any) -> Any:
 class Timer(simpy.Event):
     """An event that can be set again once it has gone off, which costs far less than a process."""
 
-    _ok = True
-    _value = None
     callbacks: Any
     due: float
 
     def __init__(self, env: simpy.Environment, subject: Any = None) -> None:
         self.env = env
         self.subject = subject
+        self._ok = True
+        self._value = None
 
 
 class Agenda:
