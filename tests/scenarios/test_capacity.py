@@ -261,7 +261,7 @@ def test_nobody_arriving_and_odd_names_still_give_a_report(tmp_path):
     [
         ({"what_if": {"x": {"wards.ww.beds": 4}}}, "'wards.ww.beds' matches nothing.*Did you mean 'w'"),
         ({"what_if": {"x": {"wards.w.bed": 4}}}, r"wards.w.bed\).*Did you mean 'beds'"),
-        ({"what_if": {"x": {"wards.w.beds": -4}}}, 'what_if."x" .*wards.w.beds: give a whole number'),
+        ({"what_if": {"x": {"wards.w.beds": -4}}}, 'what_if."x" .*wards.w.beds: .* Give a whole number'),
         ({"what_if": {"x": {"seed": 4}}}, "'seed' matches nothing that a what-if can change"),
         ({"what_if": {"base": {}}}, "the name 'base' is taken"),
         ({"sweep": {"wards.w.beds": list(range(999))}}, "sweep: the limit is"),
