@@ -12,9 +12,19 @@ import pandas as pd
 
 from estimators.core.formula_syntax import MAX_TERMS, Product, Variable, products_of, too_many_terms
 from estimators.core.tables import Table, TableError
-from sim.core.errors import suggest
+from sim.core.disclosure import POOLED, common_cells, inner_range, smallest_cell
+from sim.core.errors import Option, suggest
 from sim.core.spec import Array
-from sim.core.terms import SPLINES, Term, columns_of, design, labels, level_term, spline_size
+from sim.core.terms import (
+    SPLINES,
+    Term,
+    columns_of,
+    design,
+    labels,
+    level_term,
+    other_levels_term,
+    spline_size,
+)
 
 Covariates = str | tuple[Term, ...]
 """A formula, or the terms that one expands to."""
@@ -72,14 +82,15 @@ class Design:
                 names = _levels(variable, table)
                 if names:
                     levels[variable.expression.columns[0]] = tuple(names)
-                    # The reference level is dropped only where a simpler term stands in for it.
-                    kept = names[1:] if _has_margin(product, variable, products) else names
-                    choices.append([level_term(variable.text, name) for name in kept])
+                    choices.append(
+                        _level_terms(variable, names, table, _has_margin(product, variable, products))
+                    )
                 else:
                     choices.append(_numeric_terms(variable, table, products))
             if len(terms) + math.prod(map(len, choices)) > MAX_TERMS:
                 raise too_many_terms(formula)
             terms += [":".join(choice) for choice in itertools.product(*choices)]
+            _refuse_small_cells(product, choices, table)
         return cls.from_terms(terms, table, levels)
 
     @classmethod
@@ -89,7 +100,7 @@ class Design:
         """The design of terms that are already expanded. One that is constant or redundant is refused."""
         raw = design(terms, table.frame)
         if not terms:
-            return cls((), raw, np.zeros(0), np.ones(0), {})
+            return cls((), raw, np.zeros(0), np.ones(0), levels or {})
         for term, values in zip(terms, raw.T, strict=True):
             remedy = "Correct the row, or the formula."
             table.refuse(~np.isfinite(values), f"'{term}' has no finite value.", remedy)
@@ -130,20 +141,67 @@ def _levels(variable: Variable, table: Table) -> list[str]:
     if variable.role not in ("categorical", "column"):
         return []
     column = variable.expression.columns[0]
-    if variable.role == "column" and _holds_numbers(table, column):
+    if variable.role == "column" and _holds_numbers(table, column) and not _is_rare_flag(table, column):
         return []
-    names = labels(table.column(column))[1]
+    codes, names = labels(table.column(column))
     errors = [name for name in names if SPREADSHEET_ERROR.fullmatch(name)]
     if errors:
         problem = f"'{column}' holds a spreadsheet's error ({{}})."
         table.refuse(table.column(column).isin(errors), problem, "Correct it.", showing=column)
-    if len(names) > MAX_TERMS:
-        problem = f"'{column}' has {len(names):,} levels, over the limit of {MAX_TERMS}."
-        raise TableError(table.name, problem, "Group them.")
     if len(names) < 2:
         raise _constant(table, column)
-    reference = _reference_level(variable, names, table)
-    return [reference, *(name for name in names if name != reference)]
+    common = common_cells(codes, table.frame.get("id"))
+    named = [name for name, enough in zip(names, common, strict=True) if enough and name != POOLED]
+    if len(named) > MAX_TERMS:
+        problem = f"'{column}' has {len(names):,} levels, over the limit of {MAX_TERMS}."
+        raise TableError(table.name, problem, "Group them.")
+    if not named:
+        raise _too_few(table, f"no level of '{column}' is held by {smallest_cell()} people.")
+    reference = _reference_level(variable, named, table)
+    others = [name for name in named if name != reference]
+    return [reference, *others] if len(named) == len(names) else [reference, *others, POOLED]
+
+
+def _level_terms(variable: Variable, levels: list[str], table: Table, has_margin: bool) -> list[str]:
+    """An indicator for each level. The reference has none where a simpler term stands in for it."""
+    named = [level for level in levels if level != POOLED]
+    terms = [level_term(variable.text, level) for level in (named[1:] if has_margin else named)]
+    if POOLED in levels:
+        pooled = other_levels_term(variable.text, named)
+        # A pool that is itself too small gets no effect of its own, and so counts with the reference.
+        if common_cells(1 - design([pooled], table.frame)[:, 0].astype(int), table.frame.get("id"))[0]:
+            terms.append(pooled)
+    return terms
+
+
+def _is_rare_flag(table: Table, column: str) -> bool:
+    """Whether a column of numbers is the same for all but a few people, of whom its effect would tell."""
+    values = pd.to_numeric(table.column(column)).to_numpy(float, na_value=np.nan)
+    if smallest_cell() == 1 or not len(values):
+        return False
+    unusual = values != np.median(values[:: 1 + len(values) // 1000])
+    common = common_cells(unusual.astype(int), table.frame.get("id"), size=2)
+    return bool(unusual.any() and common[0] and not common[1])
+
+
+def _refuse_small_cells(product: Product, choices: list[list[str]], table: Table) -> None:
+    """Refuse an interaction or a condition whose effect would rest on a few people alone."""
+    is_plain = len(product) == 1 and product[0].role in ("column", "categorical")
+    if is_plain or smallest_cell() == 1 or not all(choices):
+        return
+    cells = np.zeros(len(table), dtype=int)
+    for term in itertools.chain.from_iterable(choices):
+        values = design([term], table.frame)[:, 0]
+        if np.all((values == 0) | (values == 1)):
+            cells = pd.factorize(2 * cells + values)[0]
+    if not common_cells(cells, table.frame.get("id")).all():
+        name = ":".join(variable.text for variable in product)
+        raise _too_few(table, f"'{name}' singles out fewer than {smallest_cell()} people.")
+
+
+def _too_few(table: Table, problem: str) -> TableError:
+    remedy = f"{TAKE_IT_OUT} For results that will not be passed on, set {Option('min_cell', 1)}."
+    return TableError(table.name, f"{problem} Its effects would tell of individuals.", remedy)
 
 
 def _reference_level(variable: Variable, names: list[str], table: Table) -> str:
@@ -216,7 +274,11 @@ def _spline_terms(variable: Variable, table: Table) -> list[str]:
     if not knots:
         x = variable.expression(table.frame)
         count = variable.df - 1 if variable.role == "bs" else variable.df + 1
-        quantiles = np.quantile(x[np.isfinite(x)], np.linspace(0, 1, max(count, 2)))
+        finite = np.isfinite(x)
+        ids = table.frame["id"][finite] if "id" in table else None
+        quantiles = np.quantile(x[finite], np.linspace(0, 1, max(count, 2))).clip(
+            *inner_range(x[finite], ids)
+        )
         digits = 2 - math.floor(math.log10(np.ptp(quantiles) or 1))
         knots = np.unique(quantiles.round(digits)).tolist()
     if len(knots) < 2:

@@ -1,6 +1,7 @@
 """Terms: the columns of a design matrix, each named by text that says how to work it out.
 
-`Intercept`, `age`, `I(age - 75)`, `sex[F]`, `sex[F]:age` and `bs(time, knots=[0, 2, 8])[1]` are terms.
+`Intercept`, `age`, `I(age - 75)`, `sex[F]`, `sex[F]:age`, `ward[not "A", "B"]` and
+`bs(time, knots=[0, 2, 8])[1]` are terms.
 Nothing learnt from the data hides behind a name, so a model is just coefficients keyed by term.
 """
 
@@ -16,6 +17,7 @@ import numpy as np
 import pandas as pd
 from pydantic import AfterValidator
 
+from sim.core.disclosure import POOLED
 from sim.core.errors import InputError, suggest
 from sim.core.expressions import Expression, parse
 from sim.core.spec import Array
@@ -24,7 +26,10 @@ INTERCEPT = "Intercept"
 SPLINES = ("bs", "ns")
 _FACTOR = re.compile(r'(?:`[^`]*`|"(?:\\.|[^"\\])*"|[^:])+')
 _PLAIN_LEVEL = r"[\w .+<>=/-]+"
-_LEVEL = re.compile(rf'((?:`[^`]*`|[^"`])+?)\[("(?:\\.|[^"\\])*"|{_PLAIN_LEVEL})\]')
+_QUOTED_LEVEL = r'"(?:\\.|[^"\\])*"'
+_COLUMN = r'(?:`[^`]*`|[^"`])+?'
+_LEVEL = re.compile(rf"({_COLUMN})\[({_QUOTED_LEVEL}|{_PLAIN_LEVEL})\]")
+_OTHER_LEVELS = re.compile(rf"({_COLUMN})\[not ({_QUOTED_LEVEL}(?:, {_QUOTED_LEVEL})*)\]")
 
 
 class Factor(NamedTuple):
@@ -34,6 +39,8 @@ class Factor(NamedTuple):
     level: str | None = None
     spline: str = ""
     knots: tuple[float, ...] = ()
+    besides: tuple[str, ...] = ()
+    """For the pooled level, the levels that it does not hold."""
 
     def __call__(self, table: Any) -> Array:
         if self.level is None:
@@ -41,7 +48,7 @@ class Factor(NamedTuple):
         if self.spline:
             return spline_basis(self.spline, self.knots, self.expression(table))[..., int(self.level) - 1]
         codes, names = labels(table[self.expression.columns[0]])
-        indicators = [name == self.level for name in names]
+        indicators = [name not in self.besides if self.besides else name == self.level for name in names]
         # A missing value has the code -1, which picks the NaN.
         return np.array([*indicators, np.nan])[codes]
 
@@ -67,6 +74,11 @@ def level_term(column: str, level: str) -> str:
     return f"{column}[{spelt}]"
 
 
+def other_levels_term(column: str, levels: Iterable[str]) -> str:
+    """The term that is 1 where `column` has none of `levels`. It names none of the others."""
+    return f"{column}[not {', '.join(json.dumps(level, ensure_ascii=False) for level in levels)}]"
+
+
 def spline_basis(kind: str, knots: Sequence[float], x: Array) -> Array:
     """A cubic basis without its intercept, continued in a straight line beyond the outer knots."""
     from scipy.interpolate import BSpline, CubicSpline
@@ -86,6 +98,9 @@ def spline_size(kind: str, knots: Sequence[float]) -> int:
 
 
 def _factor(text: str) -> Factor:
+    others = _OTHER_LEVELS.fullmatch(text)
+    if others and isinstance(name := parse(others[1]), ast.Name):
+        return Factor(Expression(text, name), POOLED, besides=tuple(json.loads(f"[{others[2]}]")))
     levelled = _LEVEL.fullmatch(text)
     if not levelled:
         return Factor(Expression(text, parse(text)))
