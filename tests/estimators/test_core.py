@@ -6,6 +6,7 @@ from scipy import optimize, special
 from estimators.core.formulas import Design
 from estimators.core.optimiser import Bounds, Score, maximise
 from estimators.core.tables import People, Table
+from sim.core.disclosure import min_cell
 from sim.models import InputError
 
 TABLE = Table(
@@ -54,7 +55,8 @@ def test_a_likelihood_with_no_top_does_not_converge():
     ],
 )
 def test_formulas_expand_as_in_r(formula, terms):
-    assert Design.from_formula(formula, TABLE).terms == terms
+    with min_cell(1):
+        assert Design.from_formula(formula, TABLE).terms == terms
 
 
 @pytest.mark.parametrize(

@@ -28,11 +28,11 @@ def test_rare_levels_share_one_effect_and_are_not_named(tmp_path):
     assert "pooled" in fit.summary()
     # An exponential stay's fitted mean is its group's own.
     model, rare = PhaseType.load(tmp_path / "model.toml"), ~table["diagnosis"].isin(["fracture", "stroke"])
-    assert model.law(diagnosis="(other)").mean() == pytest.approx(table["los"][rare].mean(), rel=1e-3)
+    assert model.law({"diagnosis": "(other)"}).mean() == pytest.approx(table["los"][rare].mean(), rel=1e-3)
     assert model.law().mean() == pytest.approx(table["los"].mean(), rel=1e-3)
     model.check_covariates(model.terms(), table)
     with pytest.raises(InputError, match="knows no diagnosis 'strok'"):
-        model.law(diagnosis="strok")
+        model.law({"diagnosis": "strok"})
 
 
 def test_a_pool_that_is_too_small_counts_with_the_reference():
@@ -50,12 +50,12 @@ def test_people_are_counted_and_not_their_rows():
 def test_a_flag_that_few_have_gets_no_effect():
     table = stays(a=50).assign(flag=np.arange(50) == 7, age=np.arange(50.0))
     assert terms("flag + age", table) == ("age",)
-    assert "flag" in fit_phase_type(table, phases=1, covariates="flag").summary()
+    assert Design.from_formula("flag", Table("stays", table)).levels == {"flag": ("0", "(other)")}
 
 
 @pytest.mark.parametrize("formula", ["I(age > 47)", "diagnosis * old"])
 def test_a_term_that_singles_out_a_few_is_refused(formula):
-    table = stays(a=25, b=25).assign(age=np.arange(50.0), old=np.arange(50) % 27 > 22)
+    table = stays(a=25, b=25).assign(age=np.arange(50.0), old=np.arange(50) > 22)
     with pytest.raises(InputError, match=r"singles out fewer than 5.*min_cell"):
         terms(formula, table)
 

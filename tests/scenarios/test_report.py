@@ -31,11 +31,11 @@ CHART = charts.Chart(
 
 
 def test_drawing_never_touches_matplotlibs_settings(monkeypatch):
-    before = dict.items(matplotlib.rcParams).mapping.copy()
+    before = list(dict.items(matplotlib.rcParams))
     # Not even for a moment, since another thread may be drawing.
     monkeypatch.setattr(type(matplotlib.rcParams), "__setitem__", lambda *_: pytest.fail("a setting changed"))
     drawing = svg(CHART, 5)
-    assert dict.items(matplotlib.rcParams).mapping == before
+    assert list(dict.items(matplotlib.rcParams)) == before
     assert drawing == svg(CHART, 5)
     assert ">Cost in $ and $<" in drawing
     assert ">&lt;b&gt;_ward<" in drawing

@@ -82,6 +82,6 @@ def test_values_far_from_the_data_are_refused(covariates, refused):
     ).model
     if refused:
         with pytest.raises(InputError, match=f"{next(iter(covariates))} = .* is far outside"):
-            model.law(**covariates)
+            model.law(covariates)
     else:
-        assert model.law(**covariates).mean() == pytest.approx(5, rel=0.4)
+        assert model.law(covariates).mean() == pytest.approx(5, rel=0.4)
