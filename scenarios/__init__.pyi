@@ -1,11 +1,11 @@
 from .catalogue import presets as presets
 from .checks.check import Check as Check
+from .checks.claims_fit import compare_with_simulation as compare_with_simulation
 from .checks.performance import performance as performance
 from .execution.progress import Cancelled as Cancelled
 from .execution.progress import Progress as Progress
 from .extracts.data import Data as Data
 from .extracts.source import DataFile as DataFile
-from .kinds.claims.comparison import compare_with_simulation as compare_with_simulation
 from .kinds.study.elsewhere import Estimates as Estimates
 from .kinds.study.simulated import Study as Study
 from .loading import load as load

@@ -11,11 +11,13 @@ from estimators.core.fit import Fit
 from estimators.core.formulas import formula_columns
 from estimators.core.tables import Table, TableError, is_whole
 from estimators.mmmpp.blocks import Marked
+from estimators.mmmpp.costs import COST_LEFT_OUT, has_costs, with_cost_marks
 from estimators.mmmpp.options import GROUPS, MmmppOptions
 from estimators.mmmpp.parameters import Parameters
 from estimators.mmmpp.records import Records, read_mark, read_records
 from estimators.mmmpp.search import search
 from estimators.mmmpp.timeline import Timeline
+from sim.core.clock import Clock
 from sim.core.spec import Array
 from sim.models.claims.cohort import CohortModel, Recorded, Ties
 from sim.models.population import Population
@@ -41,9 +43,10 @@ def fit_mmmpp(
     recorded: Recorded | None = None,
     ties: Ties | None = None,
     quiet_time: bool = True,
-    negative: Literal["refuse", "net"] = "refuse",
+    negative: Literal["refuse", "net"] | None = None,
     per: float = 1,
     starts: int | None = None,
+    clock: Clock | None = None,
 ) -> Fit[CohortModel]:
     """Fit a Markov-modulated marked Poisson process by maximum likelihood.
 
@@ -52,7 +55,8 @@ def fit_mmmpp(
         people: `id` and covariates; with `entry`, `exit` and `died`, the quiet time and deaths count.
         states: how many, or their names, highest contact rate first. Several numbers are compared in
             `fit.tables["states"]`, and the one with the least BIC is returned.
-        marks: each one's family, as "gamma" or, with covariates, "gamma ~ age".
+        marks: each one's family, as "gamma" or, with covariates, "gamma ~ age". By default a column
+            `cost` is a mark, in the family that suits it, and so is `kind`. `{}` fits no marks.
         transitions, rates, death: formulas, with an effect for each transition or state.
             `death=False` treats a death as the mere end of follow-up.
         shared: formulas with one effect for all states, under "transitions", "rates", "death" or a mark.
@@ -64,18 +68,43 @@ def fit_mmmpp(
         ties: whether to "keep" or "merge" lines at the same exact time. By default, more than two are merged.
         quiet_time: False ignores `entry` and `exit`, as the paper's equation (1) does.
         negative: "net" offsets reversals within a contact, and treats what stays negative as missing.
+            That is the default for the default marks and for dated claims; otherwise they are refused.
         per: report rates per this many units of time.
         starts: how many starting values to try.
+        clock: the unit of the times, and the date of time 0.
     """
     given = {key: value for key, value in locals().items() if key in MmmppOptions.model_fields}
     options = MmmppOptions.parse({key: value for key, value in given.items() if value is not None})
-    return fit_with(options, events, people, changes)
+    return fit_with(options, events, people, changes=changes, clock=clock)
 
 
 def fit_with(
-    options: MmmppOptions, events: pd.DataFrame, people: pd.DataFrame | None, changes: pd.DataFrame | None
+    options: MmmppOptions,
+    events: pd.DataFrame,
+    people: pd.DataFrame | None,
+    *,
+    changes: pd.DataFrame | None = None,
+    clock: Clock | None = None,
 ) -> Fit[CohortModel]:
     """`fit_mmmpp`, with its options gathered."""
+    clock = clock or Clock()
+    with_costs = options.marks is None and has_costs(Table("events", events).frame)
+    if options.negative is None and (with_costs or clock.origin):
+        options = options.replace(negative="net")
+    if with_costs:
+        options = with_cost_marks(options, events, lambda trial: _best_fit(trial, events, people, changes))
+    fit = _best_fit(options, events, people, changes)
+    if with_costs and not options.marks:
+        fit = fit.with_warnings(COST_LEFT_OUT)
+    if fit.model.recorded == "contact_days" and not clock.unit:
+        clock = Clock(unit="day")
+    return fit.with_clock(clock if clock.unit else None)
+
+
+def _best_fit(
+    options: MmmppOptions, events: pd.DataFrame, people: pd.DataFrame | None, changes: pd.DataFrame | None
+) -> Fit[CohortModel]:
+    given_marks = options.marks or {}
     table, columns = Table("events", events), options.columns()
     for name in columns:
         if name in table and people is not None and name not in people:
@@ -88,7 +117,7 @@ def fit_with(
         changes,
         {
             name: read_mark(table, name, mark.family, options.negative == "net")
-            for name, mark in options.marks.items()
+            for name, mark in given_marks.items()
         },
         columns,
         recorded=options.recorded,
@@ -103,7 +132,7 @@ def fit_with(
         formula_columns(*(each for name in GROUPS for each in options.covariates(name)))
     )
     marks = {
-        name: Marked.of(timeline, name, formula_columns(*options.covariates(name))) for name in options.marks
+        name: Marked.of(timeline, name, formula_columns(*options.covariates(name))) for name in given_marks
     }
     fits = [
         _fit(Parameters(options, states, timeline, patterns, marks), timeline, pattern)

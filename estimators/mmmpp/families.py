@@ -14,7 +14,7 @@ from scipy import special
 from estimators.core.tables import TableError
 from estimators.mmmpp.records import Values
 from sim.core.spec import Array
-from sim.models.claims.marks import GAMMAS, LOGNORMALS, Mark
+from sim.models.claims.marks import GAMMAS, LOGNORMALS, MarkLaw
 
 LOGIT_LIMIT = 25.0
 NORMALS = ("normal", *LOGNORMALS)
@@ -198,7 +198,7 @@ class Law:
             found["zero"] = special.expit(eta[:, 2])
         return {key: by_state.tolist() for key, by_state in found.items()}
 
-    def predictors(self, mark: Mark, states: tuple[str, ...], table: Any) -> Array:
+    def predictors(self, mark: MarkLaw, states: tuple[str, ...], table: Any) -> Array:
         """A given mark's predictors for each row of `table`."""
 
         def log(parameter: str) -> Array:

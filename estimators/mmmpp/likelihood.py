@@ -10,7 +10,7 @@ from estimators.mmmpp.options import GROUPS
 from estimators.mmmpp.parameters import Parameters, Regression
 from estimators.mmmpp.timeline import Timeline
 from sim.core.spec import Array
-from sim.models.claims.chains import balance, stationary
+from sim.models.claims.chains import balance_matrix, stationary
 
 MAX_GROUP = 256
 GROUPS_PER_PARAMETER = 25
@@ -65,7 +65,7 @@ class Likelihood:
         by_rate, first = matrices.scores(slopes, block.rows.pattern), block.rows.first[:-1]
         if parameters.stationary:
             at_entry = rates[block.entry_patterns()]
-            pull = np.linalg.solve(balance(at_entry), slopes.initial[..., None])
+            pull = np.linalg.solve(balance_matrix(at_entry), slopes.initial[..., None])
             by_move = initial[..., None] * at_entry[..., :n] * (pull.swapaxes(1, 2) - pull)
             np.add.at(by_rate[..., :n], block.rows.unit[first], by_move)
         else:

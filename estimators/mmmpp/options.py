@@ -32,7 +32,7 @@ class MmmppOptions(Spec):
     """The keywords of `fit_mmmpp`, which documents them."""
 
     states: int | tuple[str, ...] | tuple[int, ...] = 2
-    marks: dict[str, MarkOptions] = Field(default_factory=dict)
+    marks: dict[str, MarkOptions] | None = None
     transitions: Covariates = "1"
     rates: Covariates = "1"
     death: Covariates | Literal[False] = "1"
@@ -68,7 +68,7 @@ class MmmppOptions(Spec):
         if others_to_try and (self.allowed is not None or isinstance(self.initial, tuple)):
             raise ValueError("`allowed` and `initial` name states. Give one number of states with them.")
         named = [("initial", name, names) for name in self.initial if isinstance(self.initial, tuple)]
-        named += [("shared", name, (*GROUPS, *self.marks)) for name in self.shared]
+        named += [("shared", name, (*GROUPS, *(self.marks or ()))) for name in self.shared]
         for state, targets in (self.allowed or {}).items():
             others = (*(name for name in names if name != state), "death")
             named += [("allowed", state, names), *((f"allowed.{state}", to, others) for to in targets)]
@@ -77,11 +77,11 @@ class MmmppOptions(Spec):
                 raise ValueError(f"{key}: '{name}' cannot go here. {suggest(name, known)}")
         if not self.initial:
             raise ValueError("initial: name at least one state.")
-        for position, name in enumerate(self.marks):
+        for position, name in enumerate(marks := self.marks or {}):
             if name in ("id", "time", *GROUPS):
                 raise ValueError(f"marks: '{name}' cannot be a mark. Rename the column.")
-            above = [key for key, mark in list(self.marks.items())[:position] if mark.family == "categorical"]
-            for parent in set(formula_columns(*self.covariates(name))) & set(self.marks) - set(above):
+            above = [key for key, mark in list(marks.items())[:position] if mark.family == "categorical"]
+            for parent in set(formula_columns(*self.covariates(name))) & set(marks) - set(above):
                 raise ValueError(f"marks.{name}: to depend on '{parent}', list that first, as categorical.")
         self.columns()
         return self
@@ -95,10 +95,12 @@ class MmmppOptions(Spec):
 
     def covariates(self, name: str) -> tuple[Covariates, Covariates]:
         """Of a group of rates, or of a mark: those whose effects differ by state, and the shared ones."""
-        own = self.marks[name].covariates if name in self.marks else getattr(self, name)
+        own = self.marks[name].covariates if self.marks and name in self.marks else getattr(self, name)
         return own or "1", self.shared.get(name, "1")
 
     def columns(self) -> list[str]:
         """The covariates to read from the people table."""
-        used = formula_columns(*(each for name in (*GROUPS, *self.marks) for each in self.covariates(name)))
-        return [column for column in dict.fromkeys([*used, *self.steps]) if column not in self.marks]
+        used = formula_columns(
+            *(each for name in (*GROUPS, *(self.marks or ())) for each in self.covariates(name))
+        )
+        return [column for column in dict.fromkeys([*used, *self.steps]) if column not in (self.marks or ())]

@@ -15,7 +15,7 @@ from estimators.mmmpp.timeline import CONTACT, DEATH, Timeline
 from sim.core.errors import InputError
 from sim.core.spec import Array
 from sim.core.terms import columns_of
-from sim.models.claims.chains import has_one_long_run
+from sim.models.claims.chains import has_one_stationary_law
 from sim.models.claims.cohort import CohortModel
 from sim.models.claims.marks import ALL, parent_of
 
@@ -102,7 +102,7 @@ class Parameters:
             "rates": np.ones((n, 1), bool),
         }
         self.stationary = options.initial == "stationary"
-        if self.stationary and not has_one_long_run(moves):
+        if self.stationary and not has_one_stationary_law(moves):
             raise InputError('initial: with these transitions there is no one stationary law. Use "free".')
         self.entered = np.array(
             [isinstance(options.initial, str) or state in options.initial for state in states]

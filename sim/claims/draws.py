@@ -5,17 +5,61 @@ everyone whom it does not touch exactly as it was.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from sim.core.compiling import kernel
 from sim.core.spec import Array
 
-_STRIDE, _FIRST, _SECOND = (
-    np.uint64(0x9E3779B97F4A7C15),
-    np.uint64(0xBF58476D1CE4E5B9),
-    np.uint64(0x94D049BB133111EB),
-)
+_STRIDE = np.uint64(0x9E3779B97F4A7C15)
+_FIRST = np.uint64(0xBF58476D1CE4E5B9)
+_SECOND = np.uint64(0x94D049BB133111EB)
+UNDRAWN = -1.0
+"""In place of an exponential variate that has yet to be drawn."""
+
+
+class Chains(NamedTuple):
+    """By person, how far their hidden chain has been followed. Death is the state after the last."""
+
+    keys: Array
+    state: Array
+    clock: Array
+    hazard_left: Array
+    """By destination, the cumulative hazard that must still build up before the person moves there."""
+    drawn: Array
+    """By destination, how many exponential variates have been drawn."""
+
+
+class SpellBuffer(NamedTuple):
+    """Room for the spells that `move` finds. `row` is the person's position among those who were moved."""
+
+    row: Array
+    state: Array
+    start: Array
+    end: Array
+    ongoing: Array
+
+    @classmethod
+    def empty(cls, size: int) -> "SpellBuffer":
+        rows, states = np.empty((2, size), np.int64)
+        starts, ends = np.empty((2, size))
+        return cls(rows, states, starts, ends, np.empty(size, bool))
+
+
+class ContactProcesses(NamedTuple):
+    """By person, how far their contacts have been drawn."""
+
+    keys: Array
+    contacts: Array
+    last_time: Array
+    hazard_left: Array
+    """The cumulative contact rate that must still build up before the next contact."""
+
+
+def new_keys(rng: np.random.Generator, count: int) -> Array:
+    """Keys for people. The first n are the same however many are asked for."""
+    return rng.integers(2**64, size=count, dtype=np.uint64)
 
 
 @kernel
@@ -43,53 +87,63 @@ def uniforms(keys: Array, out: Array) -> Array:
 def gammas(keys: Array, shapes: Array, out: Array) -> Array:
     """Gamma variates of unit scale, by Marsaglia and Tsang's rejection from polar normals."""
     for e in range(len(keys)):
-        key, shape, counter = keys[e], shapes[e], 0
+        key = keys[e]
+        shape = shapes[e]
+        # A shape under 1 is raised by 1 here, and brought down again by a power of a uniform variate.
         d = shape - 1 / 3 + (shape < 1)
+        counter = 0
         while True:
             counter += 3
-            a, b = 2 * _uniform(key, counter) - 1, 2 * _uniform(key, counter + 1) - 1
+            a = 2 * _uniform(key, counter) - 1
+            b = 2 * _uniform(key, counter + 1) - 1
             radius = a * a + b * b
             if radius >= 1:
                 continue
             z = a * math.sqrt(-2 * math.log(radius) / radius)
-            root, u = 1 + z / math.sqrt(9 * d), _uniform(key, counter + 2)
+            root = 1 + z / math.sqrt(9 * d)
             v = root * root * root
-            if v > 0 and (
-                u < 1 - 0.0331 * z * z * z * z or math.log(u) < z * z / 2 + d * (1 - v + math.log(v))
-            ):
+            if v <= 0:
+                continue
+            u = _uniform(key, counter + 2)
+            if u < 1 - 0.0331 * z * z * z * z or math.log(u) < z * z / 2 + d * (1 - v + math.log(v)):
                 break
-        out[e] = d * v * (math.exp(math.log(_uniform(key, 0)) / shape) if shape < 1 else 1.0)
+        out[e] = d * v
+        if shape < 1:
+            out[e] *= math.exp(math.log(_uniform(key, 0)) / shape)
     return out
 
 
 @kernel
 def poissons(u: Array, means: Array) -> Array:
-    """Turn uniform variates into Poisson ones, by a search outwards from the mode."""
+    """Turn uniform variates into Poisson ones in place, by a search outwards from the mode."""
     for e in range(len(u)):
         mean = max(means[e], 1e-300)
         low = high = found = np.floor(mean)
-        below = above = math.exp(found * math.log(mean) - mean - math.lgamma(found + 1))
-        left = u[e] - above
-        while left > 0 and above > 1e-30:
+        chance_of_low = chance_of_high = math.exp(found * math.log(mean) - mean - math.lgamma(found + 1))
+        left = u[e] - chance_of_high
+        while left > 0 and chance_of_high > 1e-30:
             found = high = high + 1
-            above *= mean / high
-            left -= above
+            chance_of_high *= mean / high
+            left -= chance_of_high
             if left > 0 and low > 0:
-                below *= low / mean
+                chance_of_low *= low / mean
                 found = low = low - 1
-                left -= below
+                left -= chance_of_low
         u[e] = found
     return u
 
 
 @kernel
 def choices(u: Array, cumulative: Array, rows: Array, out: Array) -> Array:
-    """For each uniform variate, a column of its row of cumulative weights."""
+    """For each uniform variate, a column of its row of cumulative weights, by bisection."""
     for e in range(len(u)):
-        row, low, size = rows[e], 0, cumulative.shape[1]
+        row = rows[e]
+        low = 0
+        size = cumulative.shape[1]
         target = u[e] * cumulative[row, size - 1]
         while size > 1:
             half = size // 2
+            # Arithmetic in place of a branch, which the processor could not predict.
             low += half * (cumulative[row, low + half - 1] <= target)
             size -= half
         out[e] = low
@@ -98,62 +152,87 @@ def choices(u: Array, cumulative: Array, rows: Array, out: Array) -> Array:
 
 @kernel
 def move(
-    who: Array, stops: Array, rates: Array, keys: Array, state: Array, clock: Array, left: Array, used: Array,
-    rows: Array, states: Array, ends: Array,
-) -> int:  # fmt: skip
-    """Move people on to their stops, noting each spell's row of `who`, state and end, until `rows` is full.
+    who: Array, first_row: int, stops: Array, present: float, rates: Array, chains: Chains, found: SpellBuffer
+) -> tuple[int, int]:
+    """Move people on to their stops. Returns the spells found and, if those fill the buffer, the next row.
 
-    Each destination, death too, has its own unit exponential, which its hazard wears down: `left` is what
-    remains of it, and `used` counts how many have gone. A lower hazard then means a later move.
+    Each destination, death too, has its own unit exponential variate, and the move comes when the cumulative
+    hazard reaches it. A lower hazard then means a later move. A spell that goes on past the `present` is
+    noted as ongoing, and leaves the person at its start.
     """
-    count, dead = 0, rates.shape[1]
-    for row in range(len(who)):
+    keys, state, clock, hazard_left, drawn = chains
+    rows, states, starts, ends, ongoing = found
+    dead = rates.shape[1]
+    count = 0
+    for row in range(first_row, len(who)):
         p = who[row]
         while state[p] != dead and clock[p] < stops[row]:
             if count == len(rows):
-                return count
-            here, to, wait = state[p], -1, stops[row] - clock[p]
+                return count, row
+            here = state[p]
+            to = -1
+            wait = stops[row] - clock[p]
             for j in range(dead + 1):
-                if left[p, j] < 0:
-                    used[p, j] += 1
-                    left[p, j] = -math.log(_uniform(keys[p], used[p, j] * (dead + 1) + j))
-                if left[p, j] < wait * rates[row, here, j]:
-                    to, wait = j, left[p, j] / rates[row, here, j]
-            for j in range(dead + 1):
-                left[p, j] = -1.0 if j == to else max(left[p, j] - wait * rates[row, here, j], 0.0)
-            clock[p] = stops[row] if to < 0 else min(clock[p] + wait, stops[row])
-            state[p] = here if to < 0 else to
-            rows[count], states[count], ends[count] = row, here, clock[p]
+                if hazard_left[p, j] < 0:
+                    drawn[p, j] += 1
+                    hazard_left[p, j] = -math.log(_uniform(keys[p], drawn[p, j] * (dead + 1) + j))
+                if hazard_left[p, j] < wait * rates[row, here, j]:
+                    to = j
+                    wait = hazard_left[p, j] / rates[row, here, j]
+            end = stops[row] if to < 0 else min(clock[p] + wait, stops[row])
+            rows[count] = row
+            states[count] = here
+            starts[count] = clock[p]
+            ends[count] = min(end, present)
+            ongoing[count] = end > present
             count += 1
-    return count
+            if end > present:
+                break
+            for j in range(dead + 1):
+                hazard_left[p, j] = max(hazard_left[p, j] - wait * rates[row, here, j], 0.0)
+            clock[p] = end
+            if to >= 0:
+                hazard_left[p, to] = UNDRAWN
+                state[p] = to
+    return count, len(who)
 
 
 @kernel
 def contacts(
-    person: Array, start: Array, end: Array, rate: Array, keys: Array, spells: Array, times: Array, own: Array
-) -> int:
-    """The contacts in spells that are sorted by person and time: each one's spell, time and own key.
+    person: Array, start: Array, end: Array, rate: Array, ongoing: Array, processes: ContactProcesses,
+    spells: Array, times: Array, own_keys: Array,
+) -> int:  # fmt: skip
+    """The contacts, not drawn before, in spells that are in order of time: each one's spell, time and key.
 
     A spell with a negative rate is one certain contact.
     """
-    count, number, left = 0, 0, 0.0
+    keys, contacts_so_far, last_time, hazard_left = processes
+    count = 0
     for s in range(len(person)):
-        key, time = keys[person[s]], start[s]
-        if s == 0 or person[s] != person[s - 1]:
-            number, left = 0, -math.log(_uniform(key, 0))
+        p = person[s]
+        key = keys[p]
         if rate[s] < 0:
-            spells[count], times[count], own[count] = s, time, _hash(key, int(rate[s]))
+            spells[count] = s
+            times[count] = start[s]
+            own_keys[count] = _hash(key, int(rate[s]))
             count += 1
             continue
+        number = contacts_so_far[p]
+        time = max(start[s], last_time[p])
+        left = hazard_left[p]
+        if left == UNDRAWN:
+            left = -math.log(_uniform(key, 0))
         while left < (end[s] - time) * rate[s]:
             time += left / rate[s]
-            spells[count], times[count], own[count] = s, min(time, end[s]), _hash(key, 2 * number + 1)
-            count, number = count + 1, number + 1
+            spells[count] = s
+            times[count] = min(time, end[s])
+            own_keys[count] = _hash(key, 2 * number + 1)
+            count += 1
+            number += 1
             left = -math.log(_uniform(key, 2 * number))
-        left -= (end[s] - time) * rate[s]
+        if not ongoing[s]:
+            left -= (end[s] - time) * rate[s]
+        contacts_so_far[p] = number
+        last_time[p] = time
+        hazard_left[p] = left
     return count
-
-
-def new_keys(rng: np.random.Generator, count: int) -> Array:
-    """Keys for people. The first n are the same however many are asked for."""
-    return rng.integers(2**64, size=count, dtype=np.uint64)

@@ -7,7 +7,7 @@ import pandas as pd
 from hypothesis import strategies as st
 
 from sim.models.claims.cohort import CohortModel
-from sim.models.claims.marks import PARAMETERS, Mark
+from sim.models.claims.marks import PARAMETERS, MarkLaw
 from sim.strategies.people import draw_people, draw_records
 from sim.strategies.values import (
     POPULATION,
@@ -104,7 +104,7 @@ def cohort_models(
     return CohortModel.parse(data)
 
 
-def _mark_values(mark: Mark) -> st.SearchStrategy[Any]:
+def _mark_values(mark: MarkLaw) -> st.SearchStrategy[Any]:
     if mark.probabilities:
         return st.sampled_from(mark.levels())
     return VALUES_BY_FAMILY.get(mark.family, positives)

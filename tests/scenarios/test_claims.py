@@ -7,6 +7,7 @@ import pytest
 import scenarios
 from estimators import decode_states, fit_mmmpp
 from scenarios import compare_with_simulation
+from scenarios.checks.claims_recovery import decoding_accuracy
 from sim import simulate_cohort
 from sim.models import CohortModel, InputError
 
@@ -57,7 +58,8 @@ def test_a_wrong_method_and_a_wrong_model_fail():
 def test_overconfident_decoding_fails_its_check():
     cohort = simulate_cohort(COPD.model, COPD.cohort, people=100, rng=1)
     for model, passes in ((COPD.model, True), (COPD.model.with_parameters({"rate.low": 0.005}), False)):
-        check = COPD._accuracy(model, cohort, decode_states(model, cohort.events, cohort.people))[1][0]
+        decoded = decode_states(model, cohort.events, cohort.people)
+        check = decoding_accuracy(decoded, cohort.path, model.states, dated=False).calibration
         low, high = check.limits(0.005)
         assert (low < check.value < high) == passes
 
@@ -185,3 +187,4 @@ def test_gamma_costs_that_differ_by_state_stay_gamma(shape, means, tmp_path):
     fit = scenarios.run({"kind": "fit_claims", "data": {"events": {"file": str(tmp_path / "e.csv")}}}).fit
     assert fit.model.marks["cost"].family == "zero_adjusted_gamma"
     assert fit.params[["cost.mean.1", "cost.mean.2"]].tolist() == pytest.approx(means, rel=0.1)
+    assert fit_mmmpp(events).params.to_dict() == pytest.approx(fit.params.to_dict(), rel=1e-3)

@@ -2,6 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import simpy
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import linalg, stats
 
 from sim import CohortDesign, CohortProcess, Intervention, simulate_cohort, state_at
@@ -166,6 +168,89 @@ def test_a_users_process_can_watch_and_intervene():
     assert 29 < cohort.events["time"].max() <= 30
 
 
+EVENTFUL = {
+    "people": 80,
+    "follow_up": (20, 60),
+    "enrolment": 15,
+    "index_event": True,
+    "split": 0.2,
+    "last_claim": {"probability": 0.5},
+    "frailty": {"rates": 0.4},
+    "interventions": {"care": {"start": 20, "stop": 40, "who": "age > 72", "rates": 2, "set": {"x": 1}}},
+}
+
+
+@pytest.mark.parametrize("recorded", ["exact", "contact_days"])
+@settings(max_examples=5, deadline=None)
+@given(st.lists(st.sampled_from([0, 0.3, 1, 7, 20]), min_size=1, max_size=8), st.integers(0, 99))
+def test_reading_shows_the_final_claims_so_far_and_changes_no_digit(recorded, pauses, seed):
+    population = {"age": {"uniform": [68, 76], "whole": True}, "x": 0}
+    effects = {"rates": {"I(age - 70)": 0.1, "x": 0.5}}
+    model = illness(marks=COST, recorded=recorded, steps={"age": 7}, population=population, shared=effects)
+    env = simpy.Environment()
+    process = CohortProcess(env, model, rng=seed, **EVENTFUL)
+    readings = []
+
+    def read():
+        last = -np.inf
+        for pause in pauses:
+            yield env.timeout(pause)
+            process.states()
+            readings.append((last, env.now, process.claims(since=last), process.claims()))
+            last = env.now
+
+    env.process(read())
+    env.run()
+    unread = simulate_cohort(model, rng=seed, **EVENTFUL)
+    for name, table in process.result().tables().items():
+        pd.testing.assert_frame_equal(table, getattr(unread, name), check_exact=True)
+    time = unread.events["time"]
+    for last, now, new, so_far in readings:
+        np.testing.assert_array_equal(new, unread.events[(time > last) & (time <= now)])
+        np.testing.assert_array_equal(so_far, unread.events[time <= now])
+
+
+def test_a_users_process_enrols_people_by_their_claims_and_lets_them_go():
+    env = simpy.Environment()
+    process = CohortProcess(env, steady(rates=0.3), people=200, follow_up=40, whole_days=True, rng=13)
+    enrolled_on = {}
+
+    def enrol():
+        while env.now < 30:
+            yield env.timeout(1)
+            so_far = process.claims()["id"].value_counts()
+            process.intervene("cure", Intervention(rates=0), ids=so_far.index[so_far >= 3])
+            for person in process.enrolled("cure"):
+                enrolled_on.setdefault(person, env.now)
+        process.lift("cure", ids=range(1, 101))
+
+    env.process(enrol())
+    env.run(process.finished)
+    events = process.result().events
+    usual = simulate_cohort(steady(rates=0.3), people=200, follow_up=40, whole_days=True, rng=13).events
+    third = usual.groupby("id").nth(2).query("time <= 30").set_index("id")["time"]
+    assert enrolled_on == third.to_dict()
+    later = events[events["time"] > events["id"].map(third)]
+    assert later["time"].min() > 30
+    assert 80 < later["id"].nunique() <= later["id"].max() <= 100
+    with pytest.raises(InputError, match="nobody has the id 999"):
+        process.intervene("other", Intervention(), ids=[999])
+    with pytest.raises(InputError, match="under way already"):
+        process.intervene("cure", Intervention(rates=2), ids=[1])
+
+
+def test_two_cohorts_in_one_environment_each_give_what_they_give_alone():
+    env = simpy.Environment()
+    processes = {
+        seed: CohortProcess(env, illness(), people=50, follow_up=30 * seed, rng=seed) for seed in (1, 2)
+    }
+    assert env.now == 0
+    env.run()
+    for seed, process in processes.items():
+        alone = simulate_cohort(illness(), people=50, follow_up=30 * seed, rng=seed)
+        pd.testing.assert_frame_equal(process.result().events, alone.events)
+
+
 def test_frailty_keeps_the_mean_and_adds_its_variance():
     found = counts(simulate_cohort(steady(), people=50_000, follow_up=10, rng=9, frailty={"rates": 0.5}))
     assert_mean(found, 10)
@@ -210,7 +295,7 @@ def test_durations_and_shares_match_hand_calculation():
     ("model", "design", "message"),
     [
         ({"rates": {"sick": 1}}, {}, "no state 'sick'"),
-        ({"rates": [1, 2, 3]}, {}, "rates has 3 values"),
+        ({"rates": [1, 2, 3]}, {}, "rates: it has 3 values"),
         ({"transitions": {"well": {"well": 1}}}, {}, "does not move to itself"),
         ({"initial": "stationary", "transitions": {}}, {}, "no one stationary law"),
         ({"marks": {"y": {"family": "gamma", "mean": 1}}}, {}, "Check 'sd'"),
