@@ -108,7 +108,7 @@ def draw_arrivals(plan: Plan, streams: Streams, tables: Mapping[str, pd.DataFram
 def draw_covariates(plan: Plan, intake: Intake) -> pd.DataFrame | None:
     """The covariates that an intake's table gives, and the rest from its class's case mix; or None."""
     population = plan.populations[intake.group]
-    models = plan.stays.phase_types(intake.group)
+    models = plan.stays.models(intake.group)
     if not (models or population.covariates):
         return None
     table = population.draw(len(intake.arrived), intake.streams("covariates"))

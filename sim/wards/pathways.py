@@ -11,7 +11,6 @@ import pandas as pd
 
 from sim.core.spec import Array
 from sim.wards.arrivals import AtStart, Intake, draw_covariates
-from sim.wards.phases import walk_phases
 from sim.wards.plan import Plan
 from sim.wards.routes import choose
 from sim.wards.stays import SMALLEST_CHANCE, Adjust, by_value, chance_of_lasting
@@ -88,8 +87,8 @@ class Pathways:
         step = PathwayStep(number, person, group, ward, u, spent, to, np.zeros(len(person)))
         if spent.any():
             self._route_given_days_spent(step)
-        if self._plan.stays.is_phase_type.any():
-            self._walk_phases(step)
+        if self._plan.stays.is_model.any():
+            self._draw_from_models(step)
         return step
 
     def _uniforms(self, number: int, person: Array) -> Array:
@@ -132,20 +131,20 @@ class Pathways:
             chosen = choose(np.column_stack(weights), step.u[here, FOR_ROUTE])
             step.to[here] = np.array([plan.places.index(name) for name in names])[chosen]
 
-    def _walk_phases(self, step: PathwayStep) -> None:
+    def _draw_from_models(self, step: PathwayStep) -> None:
         """Draw the phase-type stays and, where their exits decide, the destinations."""
         plan = self._plan
         law = plan.stays.stay_law[step.group, step.ward, step.to]
-        phased = np.flatnonzero(plan.stays.is_phase_type[law])
+        phased = np.flatnonzero(plan.stays.is_model[law])
         by_destination = plan.stays.by_destination[step.group, step.ward]
         for i, here in self._alike(step, phased, np.where(by_destination, step.to, 0)[phased]):
             first = here[0]
-            model = plan.stays.laws[law[first]].phase_type
+            model = plan.stays.laws[law[first]].model
             assert model
             streams = self._intakes[i].streams.within(step.number, int(step.ward[first]))
             name = plan.places[step.to[first]] if by_destination[first] else ""
             covariates = self._covariates_of(i, step.person[here])
-            stay, exit = walk_phases(model, covariates, streams("phases", name), step.spent[here])
+            stay, exit = model.draw(covariates, streams("phases", name), step.spent[here])
             if self._adjust:
                 stay, exit = self._adjust(model, stay, exit, streams("adjust", name))
             step.stay[here] = stay

@@ -10,7 +10,7 @@ import simpy
 from sim.core.errors import InputError, suggest
 from sim.core.streams import RngLike
 from sim.models.population import Population
-from sim.models.stays.phase_type import PhaseType
+from sim.models.stays.model import StayModel
 from sim.models.wards.beds import UNLIMITED
 from sim.models.wards.network import Network, Pathway
 from sim.wards.process import NetworkProcess
@@ -49,7 +49,7 @@ def simulate_network(
 
 
 def simulate_stays(
-    model: PhaseType,
+    model: StayModel,
     *,
     rate: float,
     days: float,
@@ -97,7 +97,7 @@ def simulate_stays(
     return beside(table, patients.covariates[0][1])
 
 
-def _unlimited_ward(model: PhaseType, arrivals: dict[str, object]) -> Network:
+def _unlimited_ward(model: StayModel, arrivals: dict[str, object]) -> Network:
     # An exit that shared the ward's name would lead back into it.
     ward = "ward" + "_" * max(map(len, model.exits))
     return Network.parse(

@@ -1,13 +1,14 @@
 """Draws how long patients stay and how long they will wait, for all classes and wards at once."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sim.core.spec import Array
 from sim.models.stays.durations import Duration
-from sim.models.stays.phase_type import PhaseType
+from sim.models.stays.model import StayModel
 from sim.models.wards.care import Care
 
 NO_LAW = -1
@@ -16,8 +17,8 @@ TAIL = 0.25
 TAIL_POINTS = 1000
 SMALLEST_CHANCE = 1e-300
 
-Adjust = Callable[[PhaseType, Array, Array, np.random.Generator], tuple[Array, Array]]
-"""Changes the stays and exits that were drawn from a phase-type model."""
+Adjust = Callable[[Any, Array, Array, np.random.Generator], tuple[Array, Array]]
+"""Changes the stays and exits that were drawn from a model with exits."""
 
 
 def by_value(values: Array) -> Iterator[tuple[int, Array | slice]]:
@@ -61,10 +62,10 @@ def _tail_mean(law: Duration) -> float:
 
 def chance_of_lasting(law: Duration, spent: Array, covariates: pd.DataFrame | None) -> Array:
     """The chance that a stay lasts longer than each of `spent`, for patients with these `covariates`."""
-    if not law.phase_type:
+    if not law.model:
         return np.where(spent > 0, law.sf(spent), 1)
     assert covariates is not None
-    return np.array([law.phase_type.law(covariates.iloc[[i]]).sf(days) for i, days in enumerate(spent)])
+    return law.model.chance_of_lasting(covariates, spent)
 
 
 class StayTable:
@@ -94,19 +95,19 @@ class StayTable:
             self.by_destination[at] = bool(care.stay_before)
             for place, law in care.stay_before.items():
                 self.stay_law[(*at, places.index(place))] = number[id(law)]
-        self.is_phase_type = np.array([law.phase_type is not None for law in self.laws])
+        self.is_model = np.array([law.model is not None for law in self.laws])
 
-    def phase_types(self, group: int) -> list[PhaseType]:
+    def models(self, group: int) -> list[StayModel]:
         """The phase-type models that the stays of a class follow."""
-        if not self.is_phase_type.any():
+        if not self.is_model.any():
             return []
         laws = [self.laws[number] for number in np.unique(self.stay_law[group]) if number != NO_LAW]
-        return [law.phase_type for law in laws if law.phase_type]
+        return [law.model for law in laws if law.model]
 
     def draw_stays(self, law: Array, u: Array, spent: Array, stays: Array) -> None:
         """Fill in `stays`, before scaling, for the visits whose `law` is not phase-type."""
         for number, here in by_value(law):
-            if not self.is_phase_type[number]:
+            if not self.is_model[number]:
                 stays[here] = remaining_stay(self.laws[number], u[here], spent[here])
 
     def draw_patience(self, group: Array, ward: Array, u: Array, waited: Array) -> Array:

@@ -66,16 +66,16 @@ class Care(Spec):
         return data | {"when_full": "turn_away"}
 
     def by_exit(self) -> bool:
-        """Whether the exit of a phase-type stay decides where a patient goes."""
-        if not (self.stay and self.stay.phase_type):
+        """Whether the exit of a model with exits decides where a patient goes."""
+        if not (self.stay and self.stay.model):
             return False
         return all(isinstance(value, dict) for value in (self.next or {}).values())
 
     def routes(self) -> list[dict[str, float]]:
         """The share to each destination: one set, or one for each exit of the stay."""
         given: dict[str, Any] = self.next or {}
-        if self.by_exit() and self.stay and self.stay.phase_type:
-            return [given.get(exit, {exit: 1.0}) for exit in self.stay.phase_type.exits]
+        if self.by_exit() and self.stay and self.stay.model:
+            return [given.get(exit, {exit: 1.0}) for exit in self.stay.model.exits]
         return [given or {HOME: 1.0}]
 
     def destinations(self) -> list[str]:

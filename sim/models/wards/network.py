@@ -52,8 +52,8 @@ class Pathway(Spec):
         """The wards, and then every way out."""
         places = [*self.wards, HOME, *self.exits]
         for _, _, care in self.cares():
-            if care.stay and care.stay.phase_type:
-                places += care.stay.phase_type.exits
+            if care.stay and care.stay.model:
+                places += care.stay.model.exits
         return list(dict.fromkeys(places))
 
     @model_validator(mode="after")

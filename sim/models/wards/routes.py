@@ -28,16 +28,18 @@ def check_care(name: str, wards: Mapping[str, Ward], group: str, places: Collect
 
     if care.overflow:
         require(key("overflow"), care.overflow, [other for other in wards if other != name], "another ward")
-    if care.patience and care.patience.phase_type:
+    if care.patience and care.patience.model:
         raise InputError("it cannot be phase-type.", "Choose another law.", key=key("patience"))
     if not care.stay:
         return
-    if care.by_exit() and care.stay.phase_type:
-        require(key("next"), care.next or (), care.stay.phase_type.exits, "an exit of the stay")
+    if care.by_exit() and care.stay.model:
+        require(key("next"), care.next or (), care.stay.model.exits, "an exit of the stay")
         if care.stay_before:
             raise InputError("it needs shares in `next`.", "Add them, or remove it.", key=key("stay_before"))
     elif any(isinstance(value, dict) for value in (care.next or {}).values()):
-        raise InputError("only a phase-type stay has exits.", "Give a share for each place.", key=key("next"))
+        raise InputError(
+            "only a model with exits has exits.", "Give a share for each place.", key=key("next")
+        )
     for route in care.routes():
         require(key("next"), route, places, A_PLACE)
     require(key("stay_before"), care.stay_before, places, A_PLACE)
@@ -45,10 +47,10 @@ def check_care(name: str, wards: Mapping[str, Ward], group: str, places: Collect
 
 def check_exits(name: str, care: Care, wards: Collection[str], exits: Collection[str]) -> None:
     """Refuse an exit of a stay in ward `name` that ends the pathway, but is a ward's name in another case."""
-    if not (care.by_exit() and care.stay and care.stay.phase_type):
+    if not (care.by_exit() and care.stay and care.stay.model):
         return
     spellings = {_plain(ward): ward for ward in wards}
-    for exit in care.stay.phase_type.exits:
+    for exit in care.stay.model.exits:
         settled = exit in wards or exit in exits or exit in (care.next or {})
         if not settled and _plain(exit) in spellings:
             ward = spellings[_plain(exit)]

@@ -43,8 +43,8 @@ def population_of(network: Pathway, group: str) -> Population:
     covariates: dict[str, Any] = {}
     for ward in network.wards.values():
         for stay in ward.care(group).stays():
-            if stay.phase_type and stay.phase_type.population:
-                fitted = stay.phase_type.population.covariates
+            if stay.model and stay.model.population:
+                fitted = stay.model.population.covariates
                 covariates |= {name: law for name, law in fitted.items() if name not in covariates}
     own = network.arrivals[group].population
     return Population.parse({"covariates": covariates | (own.covariates if own else {})})
@@ -92,7 +92,7 @@ class VisitLaw:
         assert care.stay
 
         def exact(stay: Duration) -> Duration | StayLaw:
-            return stay.phase_type.law(population) if stay.phase_type else stay
+            return stay.model.law(population) if stay.model else stay
 
         usual = exact(care.stay)
         branches = []
@@ -167,9 +167,7 @@ class Traffic:
             for branch in law.branches:
                 if branch.destination in self._ward_numbers:
                     self.onward[g, w, self._ward_numbers[branch.destination]] += branch.share
-            self._has_covariates[g, w] = any(
-                stay.phase_type and stay.phase_type.terms() for stay in care.stays()
-            )
+            self._has_covariates[g, w] = any(stay.model and stay.model.terms() for stay in care.stays())
             self._routed_by_exit[g, w] = care.by_exit()
 
     def _case_mix_changes(self) -> Array:
