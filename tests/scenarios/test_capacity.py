@@ -217,7 +217,7 @@ def test_dated_arrivals_are_spread_over_their_day_and_warm_the_ward_up(tmp_path)
     assert outcome.summary["warm_up"] + outcome.summary["days"] == len(visits) == 400
     assert estimates(outcome)["occupancy"] == pytest.approx(5, abs=0.01)
     assert stats.kstest(visits["requested"] % 1, "uniform").pvalue > 1e-4
-    with pytest.raises(InputError, match=r"arrivals\.p\.replay ends on day"):
+    with pytest.raises(InputError, match=r"arrivals\.p\.replay: it ends on day"):
         run(arrivals=arrivals, days=1825)
 
 
@@ -238,7 +238,7 @@ def test_a_cohorts_admissions_deaths_and_programme_cost_follow_its_rates():
             truth, abs=6 * results.loc[key, "mcse"].item()
         )
     assert estimates(outcome, "(all)")["programme_cost"] == 0
-    assert len(outcome.checks) == 2
+    assert len(outcome.checks.query("mcse > 0")) == 2
     assert outcome.passed
 
 
@@ -261,7 +261,7 @@ def test_nobody_arriving_and_odd_names_still_give_a_report(tmp_path):
     [
         ({"what_if": {"x": {"wards.ww.beds": 4}}}, "'wards.ww.beds' matches nothing.*Did you mean 'w'"),
         ({"what_if": {"x": {"wards.w.bed": 4}}}, r"wards.w.bed\).*Did you mean 'beds'"),
-        ({"what_if": {"x": {"wards.w.beds": -4}}}, 'what_if."x" .*wards.w.beds: .* Give a whole number'),
+        ({"what_if": {"x": {"wards.w.beds": -4}}}, 'what_if."x": .*wards.w.beds: .* Give a whole number'),
         ({"what_if": {"x": {"seed": 4}}}, "'seed' matches nothing that a what-if can change"),
         ({"what_if": {"base": {}}}, "the name 'base' is taken"),
         ({"sweep": {"wards.w.beds": list(range(999))}}, "sweep: the limit is"),

@@ -1,5 +1,7 @@
 """Capacity scenarios against queueing theory, and the honesty of their intervals."""
 
+import dataclasses
+import functools
 import math
 
 import numpy as np
@@ -11,13 +13,19 @@ from scipy import stats
 
 import scenarios
 from estimators import fit_phase_type
-from scenarios.kinds.capacity import tally
-from scenarios.kinds.capacity.controls import busy_spells
-from scenarios.kinds.capacity.estimates import Averager, Sums
-from scenarios.kinds.capacity.tally import BLOCK, Block, Count, Run
+from scenarios.planning import Averager, assess, choose_warm_up, replication
+from scenarios.planning.controls import busy_spells
+from scenarios.planning.demand import KnownDemand
+from scenarios.planning.intervals import intervals
+from scenarios.planning.replication import Run
+from scenarios.planning.totals import BLOCK, BatchSums, Block, Count
 from sim import simulate_network, simulate_stays, strategies
 from sim.core.streams import Streams
 from sim.models import Network, PhaseType
+from sim.models.wards.arrivals import Arrivals
+from sim.models.wards.theory import SteadyState
+from sim.models.wards.traffic import Traffic
+from sim.models.wards.ward import Ward
 from sim.wards.plan import Plan
 
 LOGNORMAL, EXPONENTIAL = {"lognormal": {"mean": 2, "sd": 3}}, {"exponential": {"mean": 2}}
@@ -129,17 +137,78 @@ def test_target_counts_are_poisson_with_unlimited_beds_and_not_in_a_full_ward():
 
 
 def test_the_checks_fail_a_simulator_whose_stays_are_too_long(monkeypatch):
-    right = tally.draw_patients
+    right = replication.draw_patients
 
     def wrong(*arguments):
         patients = right(*arguments)
         patients.stay[:] *= 1.05
         return patients
 
-    monkeypatch.setattr(tally, "draw_patients", wrong)
+    monkeypatch.setattr(replication, "draw_patients", wrong)
     checks = run({"w": {"beds": 3, "stay": LOGNORMAL, "when_full": "turn_away"}}, 2).checks
-    assert len(checks) == 5
-    assert not checks["passed"].any()
+    assert checks.query("mcse > 0")["passed"].tolist() == [False] * 5
+
+
+def one_bed_more(plan, patients, run_flow):
+    return run_flow(with_medical_beds(plan, 61), patients)
+
+
+def one_bed_fewer(plan, patients, run_flow):
+    return run_flow(with_medical_beds(plan, 59), patients)
+
+
+def with_medical_beds(plan, beds):
+    wards = plan.network.wards | {"medical": plan.network.wards["medical"].replace(beds=beds)}
+    return Plan(plan.network.replace(wards=wards), plan.days)
+
+
+def early_discharges(plan, patients, run_flow):
+    flow = run_flow(plan, dataclasses.replace(patients, stay=0.99 * patients.stay))
+    return dataclasses.replace(flow, patients=patients)
+
+
+@pytest.mark.parametrize(
+    ("simulator", "failed"),
+    [
+        (one_bed_more, "Admissions to a ward that was full"),
+        (one_bed_fewer, "Waits for a ward that had a free bed"),
+        (early_discharges, "Stays that were not as long as the care that was needed"),
+    ],
+)
+def test_a_wrong_simulator_fails_the_checks_of_winter_pressure(monkeypatch, simulator, failed):
+    monkeypatch.setattr(replication, "run_flow", functools.partial(simulator, run_flow=replication.run_flow))
+    outcome = scenarios.run("winter-pressure", replications=2, set={"what_if": {}}, workers=1)
+    assert outcome.checks.query("not passed")["name"].tolist() == [failed]
+
+
+@pytest.mark.parametrize("where", ["arrivals", "wards"])
+def test_a_key_that_is_not_listed_switches_exact_results_off(where):
+    class NewArrivals(Arrivals):
+        balking: float = 0
+
+    class NewWard(Ward):
+        balking: float = 0
+
+    class NewNetwork(Network):
+        arrivals: dict[str, NewArrivals]
+        wards: dict[str, NewWard]
+
+    def exact(data):
+        network = NewNetwork.parse(data)
+        return SteadyState(network, Traffic(network)).of(0, {}, 100, 0)
+
+    data = {"arrivals": {"w": {"rate": 1, "to": "w"}}, "wards": {"w": {"beds": 3, "stay": EXPONENTIAL}}}
+    assert exact(data)["p_wait"].value == pytest.approx(4 / 9)
+    data[where]["w"]["balking"] = 0.1
+    assert exact(data) == {}
+
+
+def test_python_gives_what_a_scenario_gives():
+    wards = {"w": {"beds": 3, "stay": EXPONENTIAL}}
+    network = Network.parse({"arrivals": {"p": {"rate": 1, "to": "w"}}, "wards": wards})
+    outcome, assessed = run(wards, days=100, replications=5), assess(network, days=100, replications=5, rng=1)
+    pd.testing.assert_frame_equal(assessed.results, outcome.results)
+    assert choose_warm_up(network, days=100, rng=1) == outcome.summary["warm_up"]
 
 
 def test_a_figure_that_is_not_reproduced_fails():
@@ -153,14 +222,15 @@ def test_a_figure_that_is_not_reproduced_fails():
 def test_littles_law_holds_on_every_path(network, seed):
     """The area under each count of people, swept through time, is the sum of their own days."""
     visits = simulate_network(network, days=30, rng=seed)
-    plan, sums = Plan(network, 30), Sums(1)
-    rows = Run(plan, {}, {}, None, False, np.zeros(len(plan.classes), bool))(Streams(seed))
+    plan, sums = Plan(network, 30), BatchSums(1)
+    rows = Run(plan, {}, {}, None, KnownDemand.of(plan, {}, False))(Streams(seed))
     sums.add(pd.DataFrame(rows).assign(replication=0), np.array([0]))
     waiting = sums.row(Block.COUNT, Count.waiting_days, len(plan.units) * len(plan.classes)).reshape(
         len(plan.units), -1
     )
+    assert not sums.row(Block.AUDIT, 0).any()
     for u, name in enumerate(plan.units):
-        here, shares = visits[visits["placed"] == name], sums.row(Block.ALL_OCCUPANCY, u)[:, 0]
+        here, shares = visits[visits["placed"] == name], sums.row(Block.OCCUPANCY, u)[:, 0]
         assert shares.sum() == pytest.approx(1)
         assert 30 * shares @ np.arange(len(shares)) == pytest.approx(
             (here["left"].fillna(30) - here["admitted"]).sum(), abs=1e-7
@@ -182,7 +252,7 @@ def test_the_averager_is_the_jackknife_of_a_regression():
 
 
 def test_memory_is_bounded_and_batches_of_unequal_size_keep_the_mean():
-    sums, values = Sums(), np.random.default_rng(1).random(1070)
+    sums, values = BatchSums(), np.random.default_rng(1).random(1070)
     sums.add(
         pd.DataFrame({"replication": range(1070), "key": Block.COHORT * BLOCK, "value": values}),
         np.arange(1070),
@@ -203,7 +273,10 @@ def test_control_variates_narrow_the_interval_and_are_off_where_arrivals_are_not
 def test_the_controls_for_busy_spells_have_a_mean_of_zero_even_with_return_visits():
     ward = {"beds": 1, "stay": {"gamma": {"mean": 1, "sd": 1.2}}, "next": {"w": 0.5, "home": 0.5}}
     plan = Plan(Network.parse({"arrivals": {"p": {"rate": 1, "to": "w"}}, "wards": {"w": ward}}), 3000, 50)
-    values = [busy_spells(plan, tally.draw_patients(plan, Streams(seed)), 0) for seed in range(60)]
+    demand = KnownDemand.of(plan, {}, True)
+    values = [
+        busy_spells(plan, replication.draw_patients(plan, Streams(seed)), demand)[0] for seed in range(60)
+    ]
     assert stats.ttest_1samp(values, 0).pvalue.min() > 1e-4
 
 
@@ -291,7 +364,7 @@ def test_stroke_beds_reproduces_the_published_table():
 
 def test_an_interval_covers_the_mean_of_a_skewed_measure():
     averager, samples = Averager(np.ones(20)), np.random.default_rng(1).exponential(size=(4000, 20))
-    ends = [(found.value, found.reach, *found.reaches) for found in map(averager, samples)]
-    value, reach, below, above = np.transpose(ends)
-    assert np.mean(np.abs(value - 1) < reach) < 0.93
-    assert np.mean((value - below < 1) & (value + above > 1)) == pytest.approx(0.95, abs=0.012)
+    estimates = list(map(averager, samples))
+    plain, skewed = (pd.DataFrame(intervals(estimates, skewed=flag)) for flag in (False, True))
+    assert plain.eval("low < 1 < high").mean() < 0.93
+    assert skewed.eval("low < 1 < high").mean() == pytest.approx(0.95, abs=0.012)

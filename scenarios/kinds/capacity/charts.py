@@ -1,196 +1,194 @@
 """The charts of a capacity report."""
 
-from typing import TYPE_CHECKING
+import datetime
+import math
 
 import numpy as np
 import pandas as pd
 
-from scenarios.kinds.capacity.experiment import Result
-from scenarios.kinds.capacity.questions import describe
-from scenarios.kinds.capacity.search import Search
-from scenarios.kinds.capacity.tally import Block
-from scenarios.report.outcome import Chart
-from scenarios.report.style import GREY, INK, colour
+from scenarios.kinds.capacity.wording import Wording
+from scenarios.planning.goals import Goal
+from scenarios.planning.measures import describe
+from scenarios.report.charts import (
+    GREY,
+    INK,
+    Arrow,
+    Axis,
+    Band,
+    Bars,
+    Chart,
+    Dash,
+    Line,
+    Mark,
+    Points,
+    Rule,
+    Text,
+)
 from sim.wards.plan import Plan
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+MAX_DATE_TICKS = 6
+DASHES: tuple[Dash, ...] = ("solid", "dashed", "dotted")
 
 
-def _axis(measure: str) -> tuple[str, float]:
+def measure_axis(words: Wording, measure: str) -> tuple[str, float]:
     """A measure's label with its unit, and the factor to that unit."""
-    label, unit, _ = describe(measure)
-    return label + {"share": " (%)", "days": " (days)"}.get(unit, ""), 100 if unit == "share" else 1
+    label, unit = words.label(measure), describe(measure).unit
+    if unit == "share":
+        return f"{label} (%)", 100
+    return (f"{label} (days)" if unit == "days" else label), 1
 
 
-def _whole_numbers(axes: "Axes") -> None:
-    axes.locator_params(axis="x", integer=True)
+def day_axis(plan: Plan) -> Axis:
+    """The days of the period, marked with dates if it has any."""
+    start = plan.network.start
+    if start is None:
+        return Axis("Day")
+    end = start + datetime.timedelta(plan.days)
+    months = pd.date_range(start, end, freq="MS")
+    dates, style = (months, "%b %y") if len(months) >= 3 else (pd.date_range(start, end), "%d %b")
+    shown = dates[:: math.ceil(len(dates) / MAX_DATE_TICKS)]
+    return Axis(ticks={(date.date() - start).days: date.strftime(style) for date in shown})
 
 
-def trade_off(search: Search, curve: pd.DataFrame) -> Chart:
-    label, factor = _axis(search.goal.measure)
-
-    def draw(axes: "Axes") -> None:
-        if curve["parameter_se"].notna().any():
-            ends = curve[["overall_low", "overall_high"]].to_numpy().T * factor
-            axes.fill_between(
-                curve["beds"], *ends, alpha=0.15, lw=0, label="With the fitted stay's uncertainty"
-            )
-        reach = np.abs(curve[["low", "high"]].to_numpy().T - curve["estimate"].to_numpy()) * factor
-        axes.errorbar(
-            curve["beds"], curve["estimate"] * factor, reach, marker="o", color=colour(0), label="Simulated"
-        )
-        axes.axhline(search.goal.level * factor, color=colour(1), ls="--", label="Goal")
-        if search.beds is not None:
-            axes.plot(
-                search.beds, search.at(search.beds).estimate * factor, "o", ms=11, mfc="none", color=INK
-            )
-        _whole_numbers(axes)
-
-    return Chart(search.ward, "Beds", label, draw)
+def trade_off(words: Wording, ward: str, goal: Goal, beds: int | None, curve: pd.DataFrame) -> Chart:
+    """The goal's measure at each number of beds, with a ring round those chosen."""
+    label, factor = measure_axis(words, goal.measure)
+    y = curve[["estimate", "low", "high", "overall_low", "overall_high"]] * factor
+    marks: list[Mark] = []
+    if curve["parameter_se"].notna().any():
+        marks.append(Band(curve["beds"], y["overall_low"], y["overall_high"], label="With the fit's error"))
+    marks.append(
+        Points(curve["beds"], y["estimate"], low=y["low"], high=y["high"], joined=True, label="Simulated")
+    )
+    marks.append(Rule(y=goal.level * factor, colour=1, dash="dashed", label="Goal"))
+    chosen = curve["beds"] == beds
+    marks.insert(0, Points(curve["beds"][chosen], y["estimate"][chosen], size=12, hollow=True, colour=INK))
+    return Chart(ward, Axis("Beds", whole=True), label, marks)
 
 
-def occupancy(result: Result, u: int) -> Chart:
-    plan, mean = result.run.plan, result.summary.plain
-
-    def draw(axes: "Axes") -> None:
-        used = mean(result.sums.row(Block.ALL_OCCUPANCY, u)).value
-        levels = np.flatnonzero(used > 1e-4)
-        axes.bar(levels, 100 * used[levels], width=0.85, label="In use")
-        if len(wanted := mean(result.sums.row(Block.DEMAND, u)).value) > 1:
-            levels = np.flatnonzero(wanted > 5e-4)
-            axes.plot(
-                levels, 100 * wanted[levels], ".-", color=colour(1), label="Wanted, were beds unlimited"
-            )
-        axes.set_ylim(top=1.25 * axes.get_ylim()[1])
-        axes.legend(loc="upper left")
-        _whole_numbers(axes)
-
-    return Chart(plan.units[u], "Beds", "Share of the time (%)", draw)
-
-
-def _day_label(plan: Plan) -> str:
-    return f"Days from {start.day} {start:%B %Y}" if (start := plan.network.start) else "Day"
+def occupancy(unit: str, in_use: pd.Series, wanted: pd.Series) -> Chart:
+    """The share of the time with each number of beds in use, and wanted."""
+    marks: list[Mark] = [Bars(in_use.index, 100 * in_use, width=0.85, label="In use")]
+    if len(wanted) > 1:
+        marks.append(Points(wanted.index, 100 * wanted, joined=True, size=3, colour=1, label="Wanted"))
+    return Chart(unit, Axis("Beds", whole=True), "Share of the time (%)", marks, legend="above")
 
 
 def fan(title: str, plan: Plan, days: pd.DataFrame, everything: pd.DataFrame) -> Chart:
     """One what-if's `days`, on axes that would hold the ward's `everything`."""
-
-    def draw(axes: "Axes") -> None:
-        for low, high, alpha, label in (
-            ("p05", "p95", 0.18, "9 runs in 10"),
-            ("p25", "p75", 0.35, "Half of runs"),
-        ):
-            axes.fill_between(
-                days["day"], days[low], days[high], color=colour(0), alpha=alpha, lw=0, label=label
-            )
-        axes.plot(days["day"], days["occupancy"], color=colour(0), label="Mean")
-        if np.isfinite(days["beds"]).all():
-            axes.step(days["day"], days["beds"], where="post", color=colour(1), ls="--", label="Beds open")
-        low, high = everything["p05"].min(), everything[["p95", "beds"]].replace(np.inf, 0).max(axis=None)
-        axes.set_ylim(max(low - 0.35 * (high - low), 0), high + 0.05 * (high - low) + 0.5)
-        axes.legend(ncols=2, loc="lower center")
-
-    return Chart(title, _day_label(plan), "Beds in use at midnight", draw)
+    marks: list[Mark] = [
+        Band(days["day"], days["p05"], days["p95"], opacity=0.18, label="9 runs in 10"),
+        Band(days["day"], days["p25"], days["p75"], opacity=0.35, label="Half of runs"),
+        Line(days["day"], days["occupancy"], label="Mean"),
+    ]
+    if np.isfinite(days["beds"]).all():
+        marks.append(Line(days["day"], days["beds"], steps=True, colour=1, dash="dashed", label="Beds open"))
+    low = everything["p05"].min()
+    high = everything[["p95", "beds"]].replace(np.inf, 0).max(axis=None)
+    room = 0.05 * (high - low) + 0.5
+    y = Axis("Beds in use at midnight", limits=(max(low - room, 0), high + room))
+    return Chart(title, day_axis(plan), y, marks, legend="above")
 
 
-def queues(ward: str, plan: Plan, days: pd.DataFrame) -> Chart:
-    def draw(axes: "Axes") -> None:
-        lines = [
-            axes.plot(own["day"], own["queue"], ls=("-", "--", ":", "-.")[i % 4])[0]
-            for i, (_, own) in enumerate(days.groupby("what_if", sort=False))
-        ]
-        axes.legend(lines, days["what_if"].unique())
-
-    return Chart(f"Waiting for {ward}", _day_label(plan), "Mean people waiting at midnight", draw)
+def by_what_if(title: str, plan: Plan, days: pd.DataFrame, column: str, label: str) -> Chart:
+    """A column of a daily table, with a line for each what-if."""
+    marks = [
+        Line(own["day"], own[column], colour=i, dash=DASHES[i % len(DASHES)], label=str(name))
+        for i, (name, own) in enumerate(days.groupby("what_if", sort=False))
+    ]
+    return Chart(title, day_axis(plan), label, marks, legend="above")
 
 
-def compared(ward: str, measure: str, rows: pd.DataFrame) -> Chart:
-    """One measure in each what-if."""
-    label, factor = _axis(measure)
+def compared(words: Wording, ward: str, measure: str, rows: pd.DataFrame) -> Chart:
+    """One measure in each what-if, the base case first."""
+    label, factor = measure_axis(words, measure)
+    places = -np.arange(len(rows))
+    value, low, high = rows[["estimate", "low", "high"]].to_numpy().T * factor
+    names = [name if len(name) < 28 else f"{name[:12]}…{name[-14:]}" for name in rows["what_if"]]
+    marks = [
+        Bars(places[:1], value[:1], width=0.6, horizontal=True, colour=GREY),
+        Bars(places[1:], value[1:], width=0.6, horizontal=True),
+        Points(value, places, low=low, high=high, bars="x", size=0, colour=INK),
+    ]
+    y = Axis(ticks=dict(zip(places.tolist(), names, strict=True)), grid=False)
+    return Chart(ward, label, y, marks, height=1.1 + 0.3 * len(rows))
 
-    def draw(axes: "Axes") -> None:
-        places, values = -np.arange(len(rows)), rows["estimate"].to_numpy() * factor
-        reach = np.abs(rows[["low", "high"]].to_numpy().T * factor - values)
-        axes.barh(places, values, 0.6, xerr=reach, color=[GREY, *[colour(0)] * (len(rows) - 1)], ecolor=INK)
-        axes.set_yticks(
-            places, [name if len(name) < 28 else f"{name[:12]}…{name[-14:]}" for name in rows["what_if"]]
-        )
-        axes.grid(False, axis="y")
 
-    return Chart(ward, label, "", draw, height=1.1 + 0.3 * len(rows))
-
-
-def swept(ward: str, measure: str, key: str, values: list[float], rows: pd.DataFrame) -> Chart:
-    label, factor = _axis(measure)
-
-    def draw(axes: "Axes") -> None:
-        order = np.argsort(values)
-        x, (middle, low, high) = (
-            np.take(values, order),
-            rows[["estimate", "low", "high"]].to_numpy()[order].T * factor,
-        )
-        axes.fill_between(x, low, high, alpha=0.2, lw=0)
-        axes.plot(x, middle, "o-")
-
-    return Chart(ward, key, label, draw)
+def swept(words: Wording, ward: str, measure: str, key: str, rows: pd.DataFrame) -> Chart:
+    """One measure along a sweep, whose values are the index of `rows`."""
+    label, factor = measure_axis(words, measure)
+    y = rows[["estimate", "low", "high"]].sort_index() * factor
+    return Chart(
+        ward, key, label, [Band(y.index, y["low"], y["high"]), Points(y.index, y["estimate"], joined=True)]
+    )
 
 
 def delays(ward: str, rows: pd.DataFrame, given: dict[int, float]) -> Chart:
-    def draw(axes: "Axes") -> None:
-        beds = rows["beds"]
-        if rows["erlang_c"].notna().any():
-            axes.plot(beds, 100 * rows["erlang_c"], ":", color=colour(2), label="Would wait (Erlang C)")
-        axes.plot(beds, 100 * rows["p_demand_full"], "s--", color=colour(1), label="Demand fills the beds")
-        axes.plot(beds, 100 * rows["p_delay"], "o-", color=colour(0), label="Delay, as a loss")
-        if given:
-            axes.plot(list(given), 100 * np.array(list(given.values())), "x", ms=8, color=INK, label="Given")
-        _whole_numbers(axes)
+    """The meanings of delay, by number of beds."""
+    beds = rows["beds"]
+    marks: list[Mark] = []
+    if rows["erlang_c"].notna().any():
+        marks.append(
+            Line(beds, 100 * rows["erlang_c"], dash="dotted", colour=2, label="Would wait (Erlang C)")
+        )
+    marks.append(
+        Points(
+            beds, 100 * rows["p_demand_full"], joined=True, symbol=1, colour=1, label="Demand fills the beds"
+        )
+    )
+    marks.append(Points(beds, 100 * rows["p_delay"], joined=True, label="Delay, as a loss"))
+    if given:
+        percentages = [100 * value for value in given.values()]
+        marks.append(Points(list(given), percentages, symbol=6, size=7, colour=INK, label="Given"))
+    return Chart(ward, Axis("Beds", whole=True), "Chance (%)", marks)
 
-    return Chart(ward, "Beds", "Chance (%)", draw)
+
+def _columns(plan: Plan, routes: list[tuple[str, str]]) -> list[list[str]]:
+    """The places, by their distance from the door. Pools stand beside the first wards, and exits last."""
+    depth = dict.fromkeys(plan.wards, 1)
+    for start, end in routes:
+        if end in depth and plan.wards.index(end) > plan.wards.index(start):
+            depth[end] = max(depth[end], depth[start] + 1)
+    last = max(depth.values()) + 1
+    depth |= dict.fromkeys(plan.network.pools, 1)
+    depth |= {end: last for _, end in routes if end not in depth}
+    return [[name for name in depth if depth[name] == column] for column in range(1, last + 1)]
+
+
+def _arrow(start: tuple[float, float], end: tuple[float, float], colour: int | str) -> Arrow:
+    """From the side of one box to the side of another."""
+    if start[0] == end[0]:
+        return Arrow((start[0] + 0.27, start[1]), (end[0] + 0.27, end[1]), colour=colour, bend=0.25)
+    side = math.copysign(0.27, end[0] - start[0])
+    return Arrow((start[0] + side, start[1]), (end[0] - side, end[1]), colour=colour)
 
 
 def pathway(plan: Plan) -> Chart:
     """Each place, in a column for its distance from the door, with an arrow for each route."""
     network = plan.network
-    routes = {("arrivals", 0, to) for source in network.arrivals.values() for to, p in source.to.items() if p}
-    routes |= {(plan.wards[w], 1, to) for (_, w), care in plan.cares.items() for to in care.destinations()}
-    spills = {(plan.wards[w], to) for (_, w), care in plan.cares.items() for to in care.overflow or ()}
+    cares = [(plan.wards[w], plan.cares[g, w]) for g, w in sorted(plan.cares, key=lambda at: at[1])]
+    routes = list(
+        dict.fromkeys((ward, to) for ward, care in cares for to in care.destinations() if to != ward)
+    )
+    spills = {(ward, host) for ward, care in cares for host in care.overflow or ()}
     spills |= {(ward, name) for name, pool in network.pools.items() for ward in pool.wards}
-    depth = dict.fromkeys(plan.wards, 1)
-    for start, inside, to in sorted(
-        routes, key=lambda route: plan.places.index(route[0]) if route[1] else -1
-    ):
-        if inside and to in depth and plan.wards.index(to) > plan.wards.index(start):
-            depth[to] = max(depth[to], depth[start] + 1)
-    last = max(depth.values()) + 1
-    depth |= dict.fromkeys(network.pools, 1) | {to: last for _, _, to in sorted(routes) if to not in depth}
-    columns = [[name for name in depth if depth[name] == d] for d in range(last + 1)]
+    entries = {ward for source in network.arrivals.values() for ward, share in source.to.items() if share}
+    columns = _columns(plan, routes)
     # Neighbouring columns are staggered, so that an arrow past one does not run through its box.
     at = {
-        name: (d, -(i + 0.5 + 0.3 * (d % 2)) / len(c))
-        for d, c in enumerate(columns)
-        for i, name in enumerate(c)
+        name: (float(x), -(row + 0.5 + 0.3 * (x % 2)) / len(column))
+        for x, column in enumerate(columns, start=1)
+        for row, name in enumerate(column)
     }
-    beds = {name: unit.beds for name, unit in (*network.wards.items(), *network.pools.items())}
-
-    def draw(axes: "Axes") -> None:
-        def box(text: str, xy: tuple[float, float], fill: str) -> object:
-            style = {"boxstyle": "round,pad=0.4", "fc": fill, "ec": GREY}
-            return axes.text(*xy, text, ha="center", va="center", bbox=style).get_bbox_patch()
-
-        door, boxes = box("arrivals", (0, -0.5), "white"), {}
-        for name, xy in at.items():
-            boxes[name] = box(
-                *((f"{name}\n{beds[name]} beds", xy, "#dcecf7") if name in beds else (name, xy, "white"))
-            )
-        arrows = [(start if inside else None, to, "-") for start, inside, to in sorted(routes) if start != to]
-        for start, to, line in [*arrows, *((start, to, "--") for start, to in sorted(spills))]:
-            style = {"arrowstyle": "-|>", "color": GREY, "ls": line, "patchA": boxes.get(start or "", door)}
-            axes.annotate(
-                "", at[to], at.get(start or "", (0, -0.5)), arrowprops=style | {"patchB": boxes[to]}, zorder=4
-            )
-        axes.set(xlim=(-0.4, last + 0.4), ylim=(-1.05, 0))
-        axes.set_axis_off()
-
-    return Chart("", "", "", draw, height=1.0 + 0.65 * max(map(len, columns)))
+    door = (0.0, -0.5)
+    marks: list[Mark] = [_arrow(door, at[ward], GREY) for ward in sorted(entries)]
+    marks += [_arrow(at[start], at[end], GREY) for start, end in routes]
+    marks += [_arrow(at[start], at[end], 1) for start, end in sorted(spills)]
+    labels = {
+        name: f"{name}\n{unit.beds} beds" for name, unit in (*network.wards.items(), *network.pools.items())
+    }
+    marks.append(Text(*door, "arrivals", boxed=True))
+    marks += [Text(*place, labels.get(name, name), boxed=True) for name, place in at.items()]
+    x = Axis(limits=(-0.4, len(columns) + 0.4), hidden=True, grid=False)
+    y = Axis(limits=(-1.05, 0), hidden=True, grid=False)
+    return Chart("", x, y, marks, height=1.0 + 0.65 * max(map(len, columns)))

@@ -3,10 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from scenarios.kinds.capacity.experiment import Experiment, Interval, Result
-from scenarios.kinds.capacity.questions import BASE, Goal, describe
-from scenarios.kinds.capacity.simulated import Variant
-from sim.models.wards.timetable import MAX_BEDS
+from scenarios.planning.experiment import Experiment
+from scenarios.planning.goals import Goal
+from scenarios.planning.intervals import Interval
+from scenarios.planning.measures import describe
+from scenarios.planning.result import Result
+from scenarios.planning.variant import Variant
+from scenarios.planning.what_ifs import BASE
+from sim.models.wards.beds import MAX_BEDS
 from sim.models.wards.traffic import erlang_b
 
 NEIGHBOURS, MOST_NEIGHBOURS = 2, 8
@@ -25,7 +29,7 @@ class Search:
     curve: dict[int, Result]
 
     def at(self, beds: int) -> Interval:
-        return self.curve[beds].interval((self.ward, self.goal.group, self.goal.measure))
+        return self.curve[beds].interval(self.ward, self.goal.measure, self.goal.group)
 
 
 def _first_guess(goal: Goal, load: float) -> int:
@@ -46,12 +50,14 @@ def find_beds(experiment: Experiment, name: str, variant: Variant, ward: str, go
 
     def meets(beds: int, end: str = "estimate") -> bool:
         result = curve[beds] = experiment.result(
-            f"{name}, {beds} beds in {ward}", variant.with_beds(ward, beds)
+            f"{name}, {beds} beds in {ward}", variant.with_beds({ward: beds})
         )
-        result = result if end == "estimate" else experiment.with_doubt(result)
-        return ward not in result.unsettled and goal.met_by(getattr(result.interval(key), end))
+        result = result if end == "estimate" else result.with_input_effects(experiment.runner)
+        return ward not in result.unsettled and goal.met_by(
+            getattr(result.interval(ward, goal.measure, goal.group), end)
+        )
 
-    demand = experiment.result(name, variant).interval((ward, None, "demand")).estimate
+    demand = experiment.result(name, variant).interval(ward, "demand").estimate
     load = demand if demand > 0 else 0
     floor = sum(variant.wards[ward].ring_fenced.values())
     guess = min(max(_first_guess(goal, load), floor), MAX_BEDS)

@@ -1,0 +1,44 @@
+"""What is known, without simulating, of the demand that a run's patients make on unlimited beds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from scenarios.planning.cohort_source import CohortSource
+from scenarios.planning.sources import Replay, covariates_read
+from sim.core.spec import Array
+from sim.models.wards import cases
+from sim.wards.plan import Plan
+
+
+@dataclass(frozen=True)
+class KnownDemand:
+    """The means on which control variates and checks rest. They hold only in the listed cases."""
+
+    counted: Array
+    """By class, whether its expected visits and bed-days are known."""
+    by_law: Array
+    """By class, whether only its mean stays are known, and not how many come."""
+    visits: Array
+    """By ward, the visits that the period's arrivals of the counted classes are expected to need."""
+    bed_days: Array
+    """By ward, the bed-days that they are expected to need."""
+    steady: bool
+    """Whether the beds wanted in each ward have one Poisson law at all times."""
+
+    @classmethod
+    def of(cls, plan: Plan, sources: Mapping[str, Replay | CohortSource], stationary: bool) -> "KnownDemand":
+        """`stationary` is whether the run starts from no census and is long beside its pathways."""
+        network, traffic = plan.network, plan.traffic
+        lawful = cases.stays_follow_their_laws(network)
+        timetabled = cases.timetabled_classes(network)
+        counted = timetabled & traffic.known & lawful
+        by_law = traffic.known & ~timetabled & lawful
+        if lawful and sources and not covariates_read(network):
+            for name, source in sources.items():
+                gives_stays = isinstance(source, Replay) and "los" in source.table
+                by_law[plan.classes.index(name)] = not gives_stays
+        visits = (plan.arriving(0, plan.days) * counted)[:, None] * traffic.visits
+        steady = stationary and counted.all() and cases.has_steady_arrivals(network)
+        return cls(counted, by_law, visits.sum(axis=0), np.sum(visits * traffic.mean, axis=0), bool(steady))

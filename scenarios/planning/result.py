@@ -1,0 +1,180 @@
+"""What the replications of one variant have given."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from scenarios.execution.runner import Runner, Task
+from scenarios.planning import overload
+from scenarios.planning.estimates import Estimate
+from scenarios.planning.intervals import Interval, intervals
+from scenarios.planning.measures import OF_FULL_WARDS, OF_QUEUES, Key, describe, impossible
+from scenarios.planning.parameter_uncertainty import MAX_REDRAWN, ParameterDraws, Redrawn
+from scenarios.planning.replication import Run
+from scenarios.planning.summary import Summary
+from scenarios.planning.totals import BLOCK, BatchSums, Block, Count
+from sim.core.errors import InputError
+from sim.core.spec import Array
+from sim.models.wards.theory import Exact, SteadyState, changing_demand
+
+
+@dataclass
+class Result:
+    """The sums of one variant's replications, and the estimates that follow from them."""
+
+    name: str
+    run: Run
+    controlled: bool
+    draws: ParameterDraws | None = None
+    """The uncertain inputs, if there are any."""
+    sums: BatchSums = field(default_factory=BatchSums)
+    midnights: BatchSums = field(default_factory=lambda: BatchSums(1))
+    tried: int = 0
+    failures: list[pd.DataFrame] = field(default_factory=list)
+    input_effects: dict[Key, Array] = field(default_factory=dict)
+    """By measure, its change in each replication that was run again with drawn inputs."""
+    _first: BatchSums = field(default_factory=lambda: BatchSums(MAX_REDRAWN))
+
+    def extend(self, runner: Runner, replications: int) -> "Result":
+        """Run on until this many replications have been tried."""
+        if replications <= self.tried:
+            return self
+        for rows in self._replicate(runner, self.name, self.run, range(self.tried, replications)):
+            by_batch = rows[rows["key"] < Block.MIDNIGHT_OCCUPANCY * BLOCK]
+            numbers = by_batch["replication"].unique()
+            self.sums.add(by_batch, numbers)
+            self.midnights.add(rows[rows["key"] >= Block.MIDNIGHT_OCCUPANCY * BLOCK], numbers)
+            if self.draws:
+                redrawn = len(self.draws.design)
+                self._first.add(by_batch[by_batch["replication"] < redrawn], numbers[numbers < redrawn])
+        self.tried = replications
+        self._forget("summary", "unsettled", "estimates", "intervals")
+        return self
+
+    def _replicate(self, runner: Runner, name: str, task: Task, numbers: range) -> Iterator[pd.DataFrame]:
+        for chunk in runner.batches(name, task, numbers):
+            if len(chunk.failures):
+                self.failures.append(chunk.failures.assign(what_if=name))
+            if len(chunk.rows):
+                yield chunk.rows
+            if self.failures and len(self.sums.sizes) < 2:
+                problem = f"The replications of '{name}' failed: {self.failures[0]['cause'].iloc[0]}"
+                raise InputError(problem, "Correct that, and run it again.")
+
+    def _forget(self, *cached: str) -> None:
+        for name in cached:
+            vars(self).pop(name, None)
+
+    def with_input_effects(self, runner: Runner) -> "Result":
+        """This result, knowing how far each measure moves with the uncertain inputs."""
+        if self.input_effects or not self.draws:
+            return self
+        redrawn = BatchSums(MAX_REDRAWN)
+        task, count = Redrawn(self.run, self.draws), len(self.draws.design)
+        for rows in self._replicate(runner, f"{self.name}, with drawn inputs", task, range(count)):
+            redrawn.add(rows[rows["key"] < Block.MIDNIGHT_OCCUPANCY * BLOCK], rows["replication"].unique())
+        if len(redrawn.sizes) == len(self._first.sizes) == count:
+            before = Summary(self.run, self._first, False).estimates()
+            after = Summary(self.run, redrawn, False).estimates()
+            for key in before.keys() & after.keys():
+                change = after[key] - before[key]
+                # The errors of a plain mean are its replications' deviations, on a smaller scale.
+                by_replication = change.value + change.errors * math.sqrt(count * (count - 1))
+                self.input_effects[key] = np.nan_to_num(by_replication)
+        self._forget("intervals")
+        return self
+
+    @cached_property
+    def summary(self) -> Summary:
+        """The way from the sums to the measures."""
+        return Summary(self.run, self.sums, self.controlled)
+
+    @cached_property
+    def unsettled(self) -> dict[str, str]:
+        """The wards that have no steady state: "overloaded", or in "gridlock"."""
+        plan = self.run.plan
+        reasons = dict.fromkeys(
+            [*sorted(overload.overloaded(plan)), *self._with_growing_queues()], "overloaded"
+        )
+        reasons |= dict.fromkeys(np.flatnonzero(self.sums.row(Block.GRIDLOCK, 0).any(axis=1)), "gridlock")
+        return {plan.wards[w]: reason for w, reason in reasons.items()}
+
+    def _with_growing_queues(self) -> list[int]:
+        """Blocking, shared beds and tables of arrivals can overload a ward in ways that no formula shows."""
+        plan = self.run.plan
+        if self.run.census is not None or any(source.surges for source in plan.network.arrivals.values()):
+            return []
+        counts = self.summary.counts[:, : len(plan.wards)]
+        growth = self.summary.plain(counts[Count.waiting_at_end] - counts[Count.waiting_midway])
+        never_clears = counts[Count.never_cleared].mean(axis=-1) > 0.5
+        growing = (growth.value > 1.5 * growth.margin) & never_clears & overload.keeps_everyone(plan).T
+        return np.flatnonzero(growing.any(axis=1)).tolist()
+
+    @cached_property
+    def estimates(self) -> dict[Key, Estimate]:
+        """A queue that has no steady state gets no mean: that would only measure the length of the run."""
+        estimates = self.summary.estimates()
+        for ward, group, measure in estimates:
+            if ward in self.unsettled and measure in OF_QUEUES:
+                estimates[ward, group, measure] *= math.nan
+        return estimates
+
+    @cached_property
+    def exact(self) -> dict[tuple[str, str], Exact]:
+        """By ward and measure, wherever theory gives the answer."""
+        run, plan = self.run, self.run.plan
+        found = {}
+        if run.demand.steady:
+            theory = SteadyState(plan.network, plan.traffic)
+            for w, ward in enumerate(plan.wards):
+                targets = {name: target for name, target in run.targets.items() if target.ward == ward}
+                for measure, exact in theory.of(w, targets, plan.days, plan.warm_up).items():
+                    found[ward, measure] = exact
+        elif run.census is None and run.demand.counted.all():
+            for w in np.flatnonzero(~plan.traffic.onward.any(axis=(0, 1))).tolist():
+                demand = changing_demand(plan.traffic, plan.intensities, w, plan.days, plan.warm_up)
+                found[plan.wards[w], "demand"] = Exact(demand, "M(t)/G/∞")
+        return {key: exact for key, exact in found.items() if (key[0], None, key[1]) in self.estimates}
+
+    def _effects(self, keys: Sequence[Key]) -> Array:
+        assert self.draws
+        none = np.zeros(len(self.draws.design))
+        return np.reshape([self.input_effects.get(key, none) for key in keys], (len(keys), len(none)))
+
+    @cached_property
+    def intervals(self) -> dict[Key, Interval]:
+        """Every estimate with its interval."""
+        keys = list(self.estimates)
+        measures = [measure for _, _, measure in keys]
+        parameter_se: Array | float = math.nan
+        if self.draws and self.input_effects:
+            parameter_se = self.draws.standard_error(self._effects(keys))
+        is_share = [describe(measure).unit == "share" and measure != "utilisation" for measure in measures]
+        highest = np.where(is_share, 1, math.inf)
+        found = intervals(
+            list(self.estimates.values()), parameter_se, 0, highest, np.isin(measures, OF_QUEUES)
+        )
+        cannot_happen = {ward: impossible(self.run.plan.network, ward) for ward in self.run.plan.wards}
+        for row, (ward, group, measure) in enumerate(keys):
+            if found[row].high == 0 and measure in OF_FULL_WARDS and measure not in cannot_happen[ward]:
+                # The rule of three: what never happened here may still happen.
+                bound = min(3 / (self.estimates[ward, group, "arrivals"].value * self.sums.sizes.sum()), 1)
+                found[row] = found[row]._replace(high=bound, overall_high=bound)
+        return dict(zip(keys, found, strict=True))
+
+    def interval(self, ward: str, measure: str, group: str | None = None) -> Interval:
+        """One estimate with its interval, all NaN if the ward has no such measure."""
+        return self.intervals.get((ward, group, measure), Interval())
+
+    def changes(self, base: "Result") -> dict[Key, Interval]:
+        """Each measure's difference from `base`, replication by replication."""
+        keys = [key for key in self.estimates if key in base.estimates]
+        parameter_se: Array | float = math.nan
+        if self.draws and self.input_effects and base.input_effects:
+            parameter_se = self.draws.standard_error(self._effects(keys) - base._effects(keys))
+        found = intervals([self.estimates[key] - base.estimates[key] for key in keys], parameter_se)
+        return dict(zip(keys, found, strict=True))
