@@ -25,17 +25,27 @@ class _FileSchema(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def function_before_schema(self, schema: Any) -> JsonSchemaValue:
+        full = super().function_before_schema(schema)
+        is_field = schema["schema"]["type"] not in ("model", "model-fields", "function-before")
+        return _or_shorthand(full) if is_field else full
+
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         table = super().model_schema(schema)
-        if not schema["cls"].has_shorthand():
-            return table
-        # Only loading the scenario can judge a short spelling, so the schema allows more than the keys.
-        lenient = {
-            key: value
-            for key, value in table.items()
-            if key not in ("type", "required", "additionalProperties")
-        }
-        return lenient | {SHORTHAND: True, "x-required": table.get("required", [])}
+        if schema["cls"].has_shorthand():
+            del table["type"], table["additionalProperties"]
+            table["x-required"] = table.pop("required", [])
+            table["properties"] = {key: _or_shorthand(field) for key, field in table["properties"].items()}
+        return table
+
+
+def _or_shorthand(full: Schema) -> Schema:
+    """A table or list, or any short spelling of it, which only loading the scenario can judge."""
+    choices = full.get("anyOf", [full])
+    if not any(choice.get("type") in ("object", "array") for choice in choices):
+        return full
+    notes = {key: full[key] for key in ("description", "default") if key in full}
+    return notes | {"anyOf": [*choices, {SHORTHAND: True}]}
 
 
 def json_schema(kind: str | None = None) -> Schema:
@@ -78,7 +88,7 @@ def _type_text(schema: Schema) -> str:
         return " or ".join(dict.fromkeys(choice for choice in choices if choice))
     if "const" in schema or "enum" in schema:
         return ", ".join(f"`{json.dumps(value)}`" for value in schema.get("enum", [schema.get("const")]))
-    if "not" in schema or schema.get("type") == "null":
+    if "not" in schema or SHORTHAND in schema or schema.get("type") == "null":
         return ""
     if schema.get("type") == "array":
         items = schema.get("items") or schema.get("prefixItems", [{}])[0]

@@ -41,6 +41,14 @@ class Spec(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
     )
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        # A field that is given again only for its default keeps its description.
+        for base in cls.__mro__[1:]:
+            for name, inherited in getattr(base, "model_fields", {}).items():
+                field = cls.model_fields[name]
+                field.description = field.description or inherited.description
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
