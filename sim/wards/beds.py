@@ -25,6 +25,10 @@ class Happening(enum.Enum):
     LEFT_QUEUE = enum.auto()
     TURNED_AWAY = enum.auto()
     GAVE_UP = enum.auto()
+    CANCELLED = enum.auto()
+    """A patient who was called in from a waiting list finds no bed."""
+    MOVED_BACK = enum.auto()
+    """An outlier takes one of its beds. The ward that they leave is told of a discharge of `NOBODY`."""
     BEDS_CHANGED = enum.auto()
 
 
@@ -112,6 +116,11 @@ class Unit:
         return sum(bay.in_use for bay in self.bays)
 
     @property
+    def closing(self) -> float:
+        """The beds that will close as soon as they are empty."""
+        return sum(max(-bay.spare, 0) for bay in self.bays)
+
+    @property
     def waiting(self) -> int:
         """The patients who wait for it, in a bed elsewhere or not."""
         return sum(len(queue.waiting) for queue in self.queues)
@@ -122,11 +131,11 @@ class Unit:
             bay.set_open(float(beds))
 
     def record(self, now: float) -> None:
-        """Note the beds open and in service. The latter include closed ones that are not yet empty."""
-        still_in_use = sum(max(-bay.spare, 0) for bay in self.bays)
+        """Note a change in the beds that are open, or closing."""
         if self.history and self.history[-1][0] == now:
             self.history.pop()
-        self.history.append((now, self.open, self.open + still_in_use))
+        self.history.append((now, self.open, self.open + self.closing))
+        self.announce(Happening.BEDS_CHANGED, NOBODY, now)
 
     def announce(self, happening: Happening, visit: int, now: float) -> None:
         """Tell the observers."""

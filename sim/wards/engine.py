@@ -1,93 +1,43 @@
-"""Patients compete for beds on SimPy's clock. Every arrival, discharge and change of beds is an event.
+"""Runs one replication on SimPy's clock: the census, arrivals, calendars, waiting lists and escalation."""
 
-A visit is a position in arrays, and each bed has one timer that is set again for each occupant: a process
-for each patient would cost several times as much. Times are in ticks (see `timers`).
-"""
-
-import math
-from array import array
-from bisect import bisect_right
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import simpy
 
 from sim.core.spec import Array
 from sim.wards import timers
-from sim.wards.beds import NOBODY, Bay, Bed, Happening, Unit
+from sim.wards.allocation import BedAllocation
+from sim.wards.beds import Unit
+from sim.wards.electives import ElectiveList
+from sim.wards.escalation import Escalator
 from sim.wards.flow import GAVE_UP as GAVE_UP
-from sim.wards.flow import NO_BED, BedHistory
 from sim.wards.flow import TURNED_AWAY as TURNED_AWAY
+from sim.wards.flow import BedHistory, Moves
 from sim.wards.flow import Flow as Flow
 from sim.wards.patients import Patients
 from sim.wards.plan import Plan
-from sim.wards.queues import BedQueue
-from sim.wards.timers import END_OF_STAY, TICKS_A_DAY, Agenda, Series, Timer, ticks, ticks_down, ticks_up
+from sim.wards.records import ListRecord
+from sim.wards.timers import TICKS_A_DAY, Series, Timer, ticks
 
 
-class Engine:
-    """The rules by which `patients` get, keep and give up the beds of `plan`. It does not run `env`."""
+class Engine(BedAllocation):
+    """Takes `patients` through `plan`. It puts its events on `env`, and does not run it."""
 
     def __init__(self, env: simpy.Environment, plan: Plan, patients: Patients) -> None:
-        self.plan = plan
-        self.agenda = Agenda(env, plan.warm_up, plan.days)
-        self.units = [Unit(unit, plan.bays) for unit in plan.unit_plans]
-        self.beds: list[Bed] = []
-        self.queues = self._lay_out_queues()
-        self.batches: list[Patients] = []
-        """The patients drawn at the start, and each set added since."""
-        self._visits_before = [0]
-        self._people_before = [0]
-
-        # By visit. Unlike NumPy's, these arrays can grow, and are quick to use one number at a time.
-        self.queue_of: list[BedQueue] = []
-        self.stay = array("d")
-        self.patience = array("d")
-        self.steps = array("q")
-        self.requested = array("d")
-        self.admitted = array("d")
-        self.left = array("d")
-        self.bed_of = array("q")
-
-        self._on_end_of_stay = self.agenda.calling(self._end_stay)
-        self._on_end_of_patience = self.agenda.calling(self._give_up)
-        self._on_added = self.agenda.calling(self._arrive_added)
-        self._on_bed_ready = self.agenda.calling(self._finish_cleaning)
-
+        super().__init__(env, plan)
+        now = float(ticks(-plan.warm_up))
         self.enrol(patients)
+        self._on_added = self.agenda.calling(lambda timer: self.request(timer.subject, timer.due))
+        self.lists = {name: ElectiveList(self, name, patients.streams) for name in plan.network.waiting_lists}
         self._follow_calendar()
-        self._start_with(patients, float(ticks(-plan.warm_up)))
-
-    def _lay_out_queues(self) -> Array:
-        """The queue of each class for each ward."""
-        bays = [bay for unit in self.units for bay in unit.bays]
-        shared: dict[object, BedQueue] = {}
-        table = np.empty((len(self.plan.classes), len(self.plan.wards)), object)
-        for at, access in self.plan.access.items():
-            if access not in shared:
-                shared[access] = BedQueue(len(shared), access, self.units[access.ward], bays)
-            table[at] = shared[access]
-        return table
-
-    def enrol(self, patients: Patients) -> Array:
-        """Make room for the visits of `patients`, and return the number of each one's first."""
-        before, count = len(self.steps), len(patients.steps)
-        self.batches.append(patients)
-        self._visits_before.append(before + count)
-        self._people_before.append(self._people_before[-1] + len(patients.first))
-        self.queue_of += self.queues[patients.group, patients.ward].tolist()
-        self.stay.frombytes(ticks_down(patients.stay).tobytes())
-        self.patience.frombytes(ticks_up(patients.patience).tobytes())
-        self.steps.frombytes(patients.steps.astype(np.int64, copy=False).tobytes())
-        for times in (self.requested, self.admitted, self.left):
-            times.extend(array("d", [math.inf]) * count)
-        self.bed_of.extend(array("q", [NO_BED]) * count)
-        return before + patients.first
-
-    def batch_of(self, visit: int) -> tuple[Patients, int, int]:
-        """A visit's batch, the people in earlier batches, and the visit's position in its batch."""
-        batch = bisect_right(self._visits_before, visit) - 1
-        return self.batches[batch], self._people_before[batch], visit - self._visits_before[batch]
+        self._fill_beds(patients, now)
+        self._expect(patients, self._refer(patients), now)
+        self.escalators = {
+            name: Escalator(self, unit, [self.units[w] for w in plan.wards_served(name)], now)
+            for name, unit in zip(plan.units, self.units, strict=True)
+            if unit.plan.spec.escalation
+        }
 
     def _follow_calendar(self) -> None:
         changes: dict[float, list[tuple[Unit, float]]] = {}
@@ -96,218 +46,97 @@ class Engine:
                 for time, beds in zip(ticks(unit.plan.times[1:]), unit.plan.beds[1:].tolist(), strict=True):
                     changes.setdefault(time, []).append((unit, beds))
         times = sorted(changes)
-        Series(self.agenda, np.array(times), [changes[time] for time in times], timers.CALENDAR, self._replan)
+        Series(self.agenda, np.array(times), [changes[time] for time in times], timers.CALENDAR, self.replan)
 
-    def _start_with(self, patients: Patients, now: float) -> None:
-        """Put the census in its beds and queues, and have everybody else arrive in their time."""
-        arrived, first = ticks(patients.arrived), patients.first
-        for person in range(patients.in_bed):
-            self._place(int(first[person]), arrived[person], now)
+    def _fill_beds(self, patients: Patients, now: float) -> None:
+        in_bed = slice(patients.in_bed)
+        for visit, since in zip(
+            patients.first[in_bed].tolist(), ticks(patients.arrived[in_bed]), strict=True
+        ):
+            self.place(visit, since, now)
         for unit in self.units:
             unit.record(now)
-        waiting = slice(patients.in_bed, patients.in_census)
-        if patients.in_census > patients.in_bed:
-            rows = zip(first[waiting].tolist(), arrived[waiting].tolist(), strict=True)
-            Series(
-                self.agenda, np.full(len(first[waiting]), now), rows, timers.ARRIVAL - 1, self._resume_wait
-            )
-        to_come = slice(patients.in_census, None)
-        Series(self.agenda, arrived[to_come], first[to_come].data, timers.ARRIVAL, self.request)
 
-    def _place(self, visit: int, since: float, now: float) -> None:
-        """Put somebody of the census in a bed. If that overfills a ward, the bed closes when they go."""
-        queue = self.queue_of[visit]
-        bay = next((bay for bay in queue.bays if bay.spare > 0), queue.ward.bays[-1])
-        self.admit(visit, self._bring_into_use(bay), now)
-        self.requested[visit] = self.admitted[visit] = since
+    def _refer(self, patients: Patients) -> Array:
+        """Hand each list its referrals. Returns the other people, but for those already in a bed."""
+        people = np.arange(patients.in_bed, len(patients.first))
+        for elective_list in self.lists.values():
+            elective_list.enrol_backlog()
+            for group in elective_list.groups:
+                listed = self._joins_list(patients, people, group)
+                theirs = people[listed]
+                referred = ticks(patients.arrived[theirs])
+                elective_list.expect(patients.first[theirs], group, referred, (self.plan.classes[group],))
+                people = people[~listed]
+        return people
+
+    def _joins_list(self, patients: Patients, people: Array, group: int) -> Array:
+        """Whether each is of the listed class `group`, and bound for a ward at which that class starts."""
+        first = patients.first[people]
+        starts_there = self.plan.traffic.entry[group, patients.ward[first]] > 0
+        return np.asarray((patients.group[first] == group) & starts_there)
+
+    def _expect(self, patients: Patients, people: Array, now: float) -> None:
+        """Have `people` ask for their beds: those of the census at once, and the others as they arrive."""
+        visits, arrived = patients.first[people], ticks(patients.arrived[people])
+        waiting = int(np.searchsorted(people, patients.in_census))
+        if waiting:
+            rows = zip(visits[:waiting].tolist(), arrived[:waiting].tolist(), strict=True)
+            Series(self.agenda, np.full(waiting, now), rows, timers.STILL_WAITING, self._resume_wait)
+        Series(self.agenda, arrived[waiting:], visits[waiting:].data, timers.ARRIVAL, self.request)
 
     def _resume_wait(self, row: tuple[int, float], now: float) -> None:
         visit, since = row
         self.request(visit, now)
         self.requested[visit] = since
 
-    # What happens to a patient
-
     def add_patient(self, patient: Patients) -> int:
-        """Have one more person arrive at this instant, and return the number of their first visit."""
-        visit = int(self.enrol(patient)[0])
-        self.agenda.set(Timer(self.agenda.env, visit), self.agenda.now(), timers.ARRIVAL, self._on_added)
+        """Have one more person arrive or be referred at this instant. Returns their first visit."""
+        visits, group, now = self.enrol(patient), int(patient.group[0]), self.agenda.now()
+        visit = int(visits[0])
+        for elective_list in self.lists.values():
+            if group in elective_list.groups and self._joins_list(patient, np.array([0]), group)[0]:
+                elective_list.expect(visits, group, np.array([now]), ("added", len(self.batches)))
+                return visit
+        self.agenda.set(Timer(self.agenda.env, visit), now, timers.ARRIVAL, self._on_added)
         return visit
-
-    def _arrive_added(self, timer: Timer) -> None:
-        self.request(timer.subject, timer.due)
-
-    def request(self, visit: int, now: float, held: Bed | None = None) -> None:
-        """A patient asks for a bed, and may hold one from the visit before."""
-        self.requested[visit] = now
-        queue = self.queue_of[visit]
-        if queue.observers:
-            queue.ward.announce(Happening.ARRIVAL, visit, now)
-        for bay in queue.bays:
-            if held is not None and held.bay is bay:
-                self._carry_on(visit, held, now)
-                return
-            if bay.free or bay.spare > 0.0:
-                self.admit(visit, bay.free.pop() if bay.free else self._bring_into_use(bay), now)
-                break
-        else:
-            kept = held if queue.access.wait_in_bed else None
-            if queue.join(visit, kept, now):
-                if self.patience[visit] < math.inf:
-                    self._set_patience(visit, now)
-                if kept is not None:
-                    return
-            else:
-                self._send_away(visit, TURNED_AWAY, Happening.TURNED_AWAY, now)
-        if held is not None:
-            self.left[held.visit] = now
-            self._vacate(held, now)
-
-    def admit(self, visit: int, bed: Bed, now: float) -> None:
-        """A patient starts a stay in an empty bed."""
-        self.admitted[visit] = now
-        self.bed_of[visit] = bed.number
-        bed.visit = visit
-        self.agenda.set(
-            bed.timer, now + self.stay[visit], END_OF_STAY + self.steps[visit], self._on_end_of_stay
-        )
-        if bed.bay.observers:
-            bed.bay.unit.announce(Happening.ADMISSION, visit, now)
-
-    def _carry_on(self, visit: int, bed: Bed, now: float) -> None:
-        """A patient's bed also serves their next ward, so they stay in it."""
-        self.left[bed.visit] = now
-        bed.bay.unit.announce(Happening.DISCHARGE, bed.visit, now)
-        self.admit(visit, bed, now)
-
-    def _set_patience(self, visit: int, now: float) -> None:
-        timer = Timer(self.agenda.env, visit)
-        self.agenda.set(timer, now + self.patience[visit], timers.GIVING_UP, self._on_end_of_patience)
-
-    def _give_up(self, timer: Timer) -> None:
-        visit, now = timer.subject, timer.due
-        queue = self.queue_of[visit]
-        if visit in queue.waiting:
-            _, kept = queue.leave(now, visit)
-            self._send_away(visit, GAVE_UP, Happening.GAVE_UP, now)
-            if kept is not None:
-                self.left[kept.visit] = now
-                self._vacate(kept, now)
-
-    def _send_away(self, visit: int, outcome: int, happening: Happening, now: float) -> None:
-        self.left[visit] = now
-        self.bed_of[visit] = outcome
-        self.queue_of[visit].ward.announce(happening, visit, now)
-
-    def _end_stay(self, timer: Timer) -> None:
-        bed = timer.subject
-        visit = bed.visit
-        if self.steps[visit] == 1:
-            self.left[visit] = timer.due
-            self._vacate(bed, timer.due)
-        else:
-            self.request(visit + 1, timer.due, bed)
-
-    # What happens to a bed
-
-    def holds_patient(self, bed: Bed) -> bool:
-        """Whether somebody is in a bed."""
-        return bed.visit != NOBODY and self.left[bed.visit] == math.inf
-
-    def _vacate(self, bed: Bed | None, now: float) -> None:
-        """A bed's patient has gone. If it goes to somebody who was keeping another, that one is next."""
-        while bed is not None:
-            bay = bed.bay
-            if bay.observers:
-                bay.unit.announce(Happening.DISCHARGE, bed.visit, now)
-            if bay.turnaround > 0.0:
-                bay.cleaning += 1
-                self.agenda.set(bed.timer, now + bay.turnaround, timers.BED_READY, self._on_bed_ready)
-                return
-            bed = self._offer(bed, now)
-
-    def _finish_cleaning(self, timer: Timer) -> None:
-        bed, now = timer.subject, timer.due
-        bed.bay.cleaning -= 1
-        self._vacate(self._offer(bed, now), now)
-
-    def _offer(self, bed: Bed, now: float) -> Bed | None:
-        """Close an empty bed, or give it to whoever is next. Returns the bed that they have just left."""
-        bay = bed.bay
-        if bay.spare < 0.0:
-            bay.close(bed)
-            bay.unit.record(now)
-            return None
-        if not bay.calling:
-            bay.free.append(bed)
-            return None
-        queue: BedQueue = bay.calling[0][2] if len(bay.calling) == 1 else self._first_in_line(bay)
-        visit, kept = queue.leave(now)
-        self.admit(visit, bed, now)
-        if kept is not None:
-            self.left[kept.visit] = now
-        return kept
-
-    def _first_in_line(self, bay: Bay) -> Any:
-        """Of the queues with the strongest claim on a bay, the one whose head has waited longest."""
-        strongest = bay.calling[0][0]
-        heads = []
-        for rank, _, queue in bay.calling:
-            if rank != strongest:
-                break
-            visit = next(iter(queue.waiting))
-            heads.append((self.requested[visit], visit, queue))
-        return min(heads)[2]
-
-    def _bring_into_use(self, bay: Bay) -> Bed:
-        bay.spare -= 1
-        if bay.closed:
-            return bay.closed.pop()
-        bay.made += 1
-        self.beds.append(Bed(self.agenda.env, bay, len(self.beds)))
-        return self.beds[-1]
-
-    def add_beds(self, unit: Unit, beds: float, now: float) -> None:
-        """Open more beds than the calendar does or, with a negative number, fewer."""
-        unit.extra += beds
-        self._apply_beds([unit], now)
-
-    def _replan(self, changes: list[tuple[Unit, float]], now: float) -> None:
-        for unit, beds in changes:
-            unit.planned = beds
-        self._apply_beds([unit for unit, _ in changes], now)
-
-    def _apply_beds(self, units: list[Unit], now: float) -> None:
-        # All close before any opens, so that a bed freed by a transfer is not filled as it closes.
-        for unit in units:
-            unit.share_out_beds()
-        for unit in units:
-            for bay in unit.bays:
-                while bay.spare > 0 and not bay.free:
-                    self._vacate(self._offer(self._bring_into_use(bay), now), now)
-            unit.record(now)
-            unit.announce(Happening.BEDS_CHANGED, NOBODY, now)
 
     def flow(self) -> Flow:
         """What has happened so far, in days."""
+        plan = self.plan
         bay_of_bed = np.array([bed.bay.position for bed in self.beds], int)
         histories = [np.array(unit.history).T for unit in self.units]
+        moved, moved_at, moved_to = np.reshape(self.moves, (-1, 3)).T
+        referrals = {name: elective_list.record() for name, elective_list in self.lists.items()}
         return Flow(
-            patients=self.batches[0].followed_by(self.batches[1:]),
-            days=self.plan.days if self.agenda.finished.triggered else self.agenda.now() / TICKS_A_DAY,
+            patients=_due_from_slots(self.batches[0].followed_by(self.batches[1:]), list(referrals.values())),
+            days=plan.days if self.agenda.finished.triggered else self.agenda.now() / TICKS_A_DAY,
             requested=np.frombuffer(self.requested) / TICKS_A_DAY,
             admitted=np.frombuffer(self.admitted) / TICKS_A_DAY,
             left=np.frombuffer(self.left) / TICKS_A_DAY,
             bed=np.array(self.bed_of),
             bay_of_bed=bay_of_bed,
-            unit_of_bed=np.array([bay.unit for bay in self.plan.bays])[bay_of_bed],
+            unit_of_bed=np.array([bay.unit for bay in plan.bays])[bay_of_bed],
             beds=[BedHistory(times / TICKS_A_DAY, opened, serving) for times, opened, serving in histories],
+            moves=Moves(moved.astype(int), moved_at / TICKS_A_DAY, moved_to.astype(int)),
+            referrals=referrals,
+            escalations={name: escalator.record() for name, escalator in self.escalators.items()},
         )
 
 
-def run_flow(plan: Plan, patients: Patients, env: simpy.Environment | None = None) -> Flow:
-    """Take `patients` through `plan` to its end, in `env` or an environment of their own."""
-    env = simpy.Environment(0.0 - plan.warm_up) if env is None else env
+def _due_from_slots(patients: Patients, lists: list[ListRecord]) -> Patients:
+    """With beds unlimited, a listed patient would come in at their first slot, and not when referred."""
+    if not lists:
+        return patients
+    delay = np.zeros(len(patients.first))
+    for record in lists:
+        delay[patients.person[record.visit]] = record.first_slot - patients.due[record.visit]
+    return replace(patients, due=patients.due + delay[patients.person])
+
+
+def run_flow(plan: Plan, patients: Patients) -> Flow:
+    """Take `patients` through `plan` to its end, in an environment of their own."""
+    env = simpy.Environment(0.0 - plan.warm_up)
     engine = Engine(env, plan, patients)
     env.run(engine.agenda.finished)
     return engine.flow()

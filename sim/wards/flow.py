@@ -7,6 +7,7 @@ import numpy as np
 
 from sim.core.spec import Array
 from sim.wards.patients import Patients
+from sim.wards.records import EscalationRecord, ListRecord
 
 # In `Flow.bed`, for a visit that got none.
 NO_BED, TURNED_AWAY, GAVE_UP = -1, -2, -3
@@ -30,6 +31,14 @@ class BedSpells(NamedTuple):
     end: Array
 
 
+class Moves(NamedTuple):
+    """The outliers who moved back to their own ward: when, and to which bed."""
+
+    visit: Array
+    time: Array
+    bed: Array
+
+
 @dataclass(frozen=True)
 class Flow:
     """What became of each of `patients`' visits. A time is infinite if it had not come by day `days`."""
@@ -41,19 +50,39 @@ class Flow:
     left: Array
     """When the bed was given up or, by somebody who got none, the wait."""
     bed: Array
+    """The bed to which the patient was admitted."""
     bay_of_bed: Array
     unit_of_bed: Array
     beds: list[BedHistory]
     """By ward and pool."""
+    moves: Moves
+    referrals: dict[str, ListRecord]
+    """By waiting list."""
+    escalations: dict[str, EscalationRecord]
+    """By the name of each ward or pool that has escalation beds."""
+
+    def last_bed(self) -> Array:
+        """As `bed`, but for an outlier who moved back, the bed that they moved to."""
+        bed = self.bed.copy()
+        bed[self.moves.visit] = self.moves.bed
+        return bed
 
     def placed(self) -> Array:
         """The ward or pool to which each visit was admitted; -1 if there was none."""
         return np.asarray(np.append(self.unit_of_bed, -1)[np.maximum(self.bed, -1)])
 
     def spells(self) -> BedSpells:
-        """Who was in which ward or pool, and when."""
-        visit = np.flatnonzero(self.bed >= 0)
-        return BedSpells(visit, self.unit_of_bed[self.bed[visit]], self.admitted[visit], self.left[visit])
+        """Who was in which ward or pool, and when. An outlier who moved back has two spells."""
+        admitted = np.flatnonzero(self.bed >= 0)
+        moves = self.moves
+        first_ends = self.left[admitted]
+        first_ends[np.searchsorted(admitted, moves.visit)] = moves.time
+        return BedSpells(
+            visit=np.append(admitted, moves.visit),
+            unit=self.unit_of_bed[np.append(self.bed[admitted], moves.bed)],
+            start=np.append(self.admitted[admitted], moves.time),
+            end=np.append(first_ends, self.left[moves.visit]),
+        )
 
     def bed_days(self, since: float = 0, until: float | None = None) -> tuple[Array, Array]:
         """By ward and pool, the bed-days open and in service from day `since` to day `until` or the end."""

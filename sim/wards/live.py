@@ -11,14 +11,24 @@ import simpy
 from sim.core.errors import InputError
 from sim.models.wards.beds import MAX_BEDS
 from sim.wards.beds import Happening, Unit
+from sim.wards.electives import Referral
 from sim.wards.engine import Engine
 from sim.wards.flow import GAVE_UP, TURNED_AWAY
+from sim.wards.records import ListStatus
 from sim.wards.signals import Signal
 from sim.wards.timers import TICKS_A_DAY
 
 
 def _day(tick: float) -> float | None:
     return tick / TICKS_A_DAY if math.isfinite(tick) else None
+
+
+def _whole_number(number: int, of: str) -> int:
+    if not (isinstance(number, Integral) and 0 <= number <= MAX_BEDS):
+        raise InputError(
+            f"{number!r} is not a number of {of}.", f"Give a whole number from 0 to {MAX_BEDS:,}."
+        )
+    return int(number)
 
 
 class PatientVisit:
@@ -35,6 +45,18 @@ class PatientVisit:
         self.patient_class = engine.plan.classes[patients.group[own_visit]]
         self.ward = engine.plan.wards[patients.ward[own_visit]]
         """The ward that they ask for."""
+
+    def _referral(self) -> Referral | None:
+        for elective_list in self._engine.lists.values():
+            if self._visit in elective_list.referrals:
+                return elective_list.referrals[self._visit]
+        return None
+
+    @property
+    def referred(self) -> float | None:
+        """When they joined a waiting list, if they did."""
+        referral = self._referral()
+        return _day(referral.referred) if referral else None
 
     @property
     def requested(self) -> float | None:
@@ -53,7 +75,7 @@ class PatientVisit:
 
     @property
     def wait(self) -> float:
-        """The days for which they waited, or have waited so far."""
+        """The days for which they waited for a bed, or have waited so far."""
         engine, visit = self._engine, self._visit
         ended = min(engine.admitted[visit], engine.left[visit], engine.agenda.now())
         return max(ended - engine.requested[visit], 0) / TICKS_A_DAY
@@ -67,10 +89,13 @@ class PatientVisit:
 
     @property
     def status(self) -> str:
-        """`expected` until they arrive, and then as in the table of visits."""
+        """`expected`, `on_list` or `removed` until they ask for a bed; then as in the table of visits."""
         engine, visit = self._engine, self._visit
         if self.requested is None:
-            return "expected"
+            referral = self._referral()
+            if referral is None:
+                return "expected"
+            return "on_list" if referral.status is ListStatus.WAITING else "removed"
         if self.admitted is None:
             return {TURNED_AWAY: "turned_away", GAVE_UP: "gave_up"}.get(engine.bed_of[visit], "waiting")
         if self.left is not None:
@@ -123,6 +148,7 @@ class WardWatch:
         self._arrival = self._signal(wards, Happening.ARRIVAL)
         self._admission = self._signal(units, Happening.ADMISSION)
         self._discharge = self._signal(units, Happening.DISCHARGE)
+        self._cancellation = self._signal(wards, Happening.CANCELLED)
         self._loss = self._signal(wards, Happening.TURNED_AWAY, Happening.GAVE_UP)
 
     def _signal(self, units: list[Unit], *happenings: Happening) -> Signal:
@@ -159,6 +185,10 @@ class WardWatch:
         """The next time that a patient gives up one of the beds, to leave or to move on."""
         return self._discharge.wait()
 
+    def cancellation(self) -> simpy.Event:
+        """The next time that a patient called in from a waiting list finds no bed."""
+        return self._cancellation.wait()
+
     def loss(self) -> simpy.Event:
         """The next time that a patient is turned away or gives up."""
         return self._loss.wait()
@@ -175,7 +205,7 @@ class RunningWard(WardWatch):
 
     def open_beds(self, beds: int) -> None:
         """Open this many more `beds`, until they are closed. The queue fills them at once."""
-        self._add(self._checked(beds))
+        self._add(_whole_number(beds, "beds"))
 
     def close_beds(self, beds: int) -> None:
         """Close this many `beds`, until they are opened. Nobody is evicted: beds close as patients leave."""
@@ -183,16 +213,9 @@ class RunningWard(WardWatch):
             raise InputError(
                 f"{self.name} has unlimited beds, so none can close.", "Give it a number of beds."
             )
-        if self._checked(beds) > self.beds:
+        if _whole_number(beds, "beds") > self.beds:
             raise InputError(f"{self.name} has only {self.beds} beds open.", f"Close fewer than {beds}.")
         self._add(-int(beds))
-
-    def _checked(self, beds: int) -> int:
-        if not (isinstance(beds, Integral) and 0 <= beds <= MAX_BEDS):
-            raise InputError(
-                f"{beds!r} is not a number of beds.", f"Give a whole number from 0 to {MAX_BEDS:,}."
-            )
-        return int(beds)
 
     def _add(self, beds: int) -> None:
         if not self._engine.agenda.finished.triggered:
@@ -200,3 +223,26 @@ class RunningWard(WardWatch):
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.in_use} of {self.beds} beds in use, {len(self.queue)} waiting>"
+
+
+class RunningList:
+    """A waiting list. It has a length, and iterates by priority and then longest wait."""
+
+    def __init__(self, engine: Engine, name: str) -> None:
+        self.name = name
+        self._engine = engine
+        self._list = engine.lists[name]
+
+    def __len__(self) -> int:
+        return self._list.size
+
+    def __iter__(self) -> Iterator[PatientVisit]:
+        waiting = [each.visit for each in self._list.referrals.values() if each.status is ListStatus.WAITING]
+        return (PatientVisit(self._engine, visit) for visit in sorted(waiting, key=self._list.rank))
+
+    def add_session(self, slots: int) -> None:
+        """Call in patients for this many more `slots` at this instant, after its discharges and arrivals."""
+        self._list.add_session(_whole_number(slots, "slots"))
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {len(self)} on the list>"

@@ -60,6 +60,7 @@ class Access:
     waits: bool
     queue_limit: float
     wait_in_bed: bool
+    move_back: bool
 
 
 def refuse_large(visits: float) -> None:
@@ -112,7 +113,11 @@ class Plan:
         self.populations = [population_of(network, group) for group in self.classes]
         with np.errstate(over="ignore", invalid="ignore"):
             self.intensities = [arrivals.intensity(*self.run_days) for arrivals in network.arrivals.values()]
-            refuse_large(self.arriving(-self.warm_up, self.days) @ self.traffic.visits.sum(axis=1))
+            people = self.arriving(-self.warm_up, self.days)
+            for waiting_list in network.waiting_lists.values():
+                for group, backlog in waiting_list.backlog.items():
+                    people[self.classes.index(group)] += backlog.people
+            refuse_large(people @ self.traffic.visits.sum(axis=1))
         self.cares: dict[tuple[int, int], Care] = {
             (self.classes.index(group), self.wards.index(ward)): care for group, ward, care in network.cares()
         }
@@ -158,6 +163,7 @@ class Plan:
             waits=care.when_full != "turn_away",
             queue_limit=math.inf if ward.queue_limit is None else ward.queue_limit,
             wait_in_bed=ward.wait_in_bed,
+            move_back=ward.move_back,
         )
 
     def wards_served(self, unit: str) -> list[int]:

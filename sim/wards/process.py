@@ -14,10 +14,10 @@ from sim.models.wards.routes import check_pathway, require
 from sim.wards.arrivals import AtStart, Intake, days_column
 from sim.wards.engine import Engine
 from sim.wards.flow import Flow
-from sim.wards.live import PatientVisit, RunningWard, WardWatch
+from sim.wards.live import PatientVisit, RunningList, RunningWard, WardWatch
 from sim.wards.patients import draw_patients, patients_of
 from sim.wards.plan import Plan
-from sim.wards.tables import visits_table
+from sim.wards.tables import escalation_table, referrals_table, visits_table
 from sim.wards.timers import TICKS_A_DAY
 
 
@@ -59,6 +59,7 @@ class NetworkProcess(WardWatch):
         """The event of the run's end."""
         self.wards = {name: RunningWard(engine, name) for name in network.wards}
         self.pools = {name: RunningWard(engine, name) for name in network.pools}
+        self.waiting_lists = {name: RunningList(engine, name) for name in network.waiting_lists}
 
     @property
     def day(self) -> float:
@@ -113,6 +114,14 @@ class NetworkProcess(WardWatch):
     def result(self) -> pd.DataFrame:
         """A row for each visit so far, those that are unfinished included."""
         return visits_table(self._plan, self.flow())
+
+    def referrals(self) -> pd.DataFrame:
+        """A row for each patient who has joined a waiting list so far."""
+        return referrals_table(self._plan, self.flow())
+
+    def escalations(self) -> pd.DataFrame:
+        """The openings, days, bed-days and cost of each ward's escalation beds, from day 0 until now."""
+        return escalation_table(self.flow())
 
     def flow(self) -> Flow:
         """All that has happened so far, as arrays."""

@@ -2,8 +2,9 @@
 
 from bisect import insort
 from collections import OrderedDict
+from dataclasses import replace
 
-from sim.wards.beds import Bay, Bed, Happening, Unit
+from sim.wards.beds import Bay, Bed, Happening, Observer, Unit
 from sim.wards.plan import Access
 
 # Who has first call on a bed, before any priority is looked at.
@@ -13,19 +14,32 @@ OWN_PATIENT, OUTLIER, OVERFLOW = range(3)
 class BedQueue:
     """Those who wait for a ward, of the classes that have the same `access` to beds, oldest first."""
 
-    def __init__(self, number: int, access: Access, ward: Unit, bays: list[Bay]) -> None:
+    def __init__(
+        self, number: int, access: Access, ward: Unit, bays: list[Bay], claim: int = OWN_PATIENT
+    ) -> None:
         self.access = access
         self.ward = ward
-        self.observers = ward.observers
         self.bays = [bays[position] for position in access.bays]
-        self.own_bays = self.bays[: access.own]
+        self.overflow_bays = self.bays[access.own :]
         self.waiting: OrderedDict[int, Bed | None] = OrderedDict()
         """Each visit, with the bed that its patient keeps meanwhile."""
-        ward.queues.append(self)
         self._calls = []
         for bay in self.bays:
-            claim = OWN_PATIENT if bay in self.own_bays else OVERFLOW
-            self._calls.append((bay.calling, ((claim, access.priority), number, self)))
+            rank = OVERFLOW if bay in self.overflow_bays else claim, access.priority
+            self._calls.append((bay.calling, (rank, number, self)))
+        self.observers: list[Observer] = []
+        if claim == OWN_PATIENT:
+            self.observers = ward.observers
+            ward.queues.append(self)
+        self.outliers = None
+        """Its patients who are to move back from an overflow bed. They do not count as waiting."""
+        if access.move_back and self.overflow_bays:
+            homeward = replace(access, bays=access.bays[: access.own], waits=True)
+            self.outliers = BedQueue(number, homeward, ward, bays, OUTLIER)
+
+    def free_beds(self) -> float:
+        """The beds that one of its patients could have now."""
+        return sum(len(bay.free) + max(bay.spare, 0) for bay in self.bays)
 
     def join(self, visit: int, kept: Bed | None, now: float) -> bool:
         """A patient starts to wait, if they may. The ward's limit is on those who wait without a bed."""

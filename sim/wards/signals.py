@@ -6,7 +6,7 @@ from typing import Any
 import simpy
 
 from sim.wards import timers
-from sim.wards.beds import Happening, Unit
+from sim.wards.beds import NOBODY, Happening, Unit
 from sim.wards.timers import Agenda, Timer
 
 
@@ -38,7 +38,7 @@ class Signal:
         return self._next
 
     def _observe(self, happening: Happening, visit: int, now: float) -> None:
-        if happening in self._happenings and self._callbacks:
+        if happening in self._happenings and visit != NOBODY and self._callbacks:
             self._agenda.set(Timer(self._agenda.env, visit), now, timers.NOTICE, self._callbacks)
 
     def _deliver(self, timer: Timer) -> None:

@@ -1,5 +1,6 @@
 """Runs a network, or one unlimited ward, to its end."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Literal
 
@@ -44,6 +45,9 @@ def simulate_network(
     process = NetworkProcess(
         env, network, days=days, warm_up=warm_up, arrivals=arrivals, census=census, rng=rng
     )
+    occupied = census["ward"].astype(str) if census is not None and "ward" in census else ()
+    for caution in network.cautions(set(occupied)):
+        warnings.warn(caution, stacklevel=2)
     env.run(process.finished)
     return process.result()
 

@@ -6,6 +6,7 @@ import pandas as pd
 from sim.core.spec import Array
 from sim.wards.flow import GAVE_UP, NO_BED, TURNED_AWAY, Flow
 from sim.wards.plan import Plan
+from sim.wards.records import EscalationTotals, ListRecord, ListStatus
 
 STATUSES = ("left", "turned_away", "gave_up", "waiting", "in_bed", "blocked")
 
@@ -33,6 +34,19 @@ def _statuses(flow: Flow, visits: Array) -> pd.Categorical:
     codes = [np.int8(STATUSES.index(status)) for status in conditions]
     chosen = np.select(list(conditions.values()), codes, np.int8(STATUSES.index("in_bed")))
     return pd.Categorical.from_codes(chosen, STATUSES)
+
+
+def _cancellations(record: ListRecord) -> Array:
+    return np.bincount(record.cancelled, minlength=len(record.visit))
+
+
+def _list_columns(flow: Flow) -> pd.DataFrame:
+    """By visit, what a planned admission has behind it."""
+    parts = [
+        pd.DataFrame({"referred": record.referred, "cancellations": _cancellations(record)}, record.visit)
+        for record in flow.referrals.values()
+    ]
+    return pd.concat(parts).astype({"cancellations": "Int64"})
 
 
 def visits_table(plan: Plan, flow: Flow) -> pd.DataFrame:
@@ -66,7 +80,38 @@ def visits_table(plan: Plan, flow: Flow) -> pd.DataFrame:
         },
         copy=False,
     )
+    if flow.referrals:
+        table = table.join(_list_columns(flow).reindex(visits).reset_index(drop=True))
+    if any(ward.move_back for ward in plan.network.wards.values()):
+        table["moved_back"] = pd.Series(flow.moves.time, flow.moves.visit).reindex(visits).to_numpy()
     if not patients.covariates:
         return table
     people = pd.concat([rows.set_axis(positions) for positions, rows in patients.covariates])
     return beside(table, people.reindex(person).reset_index(drop=True))
+
+
+def referrals_table(plan: Plan, flow: Flow) -> pd.DataFrame:
+    """A row for each patient who joined a waiting list, whatever became of them."""
+    columns = ["id", "class", "list", "referred", "left", "wait", "cancellations", "status"]
+    parts = []
+    for number, record in enumerate(flow.referrals.values()):
+        values = [
+            flow.patients.person[record.visit] + 1,
+            pd.Categorical.from_codes(record.group, plan.classes),
+            pd.Categorical.from_codes(np.full(len(record.visit), number), list(flow.referrals)),
+            record.referred,
+            _empty_if_to_come(record.left),
+            np.minimum(record.left, flow.days) - record.referred,
+            _cancellations(record),
+            pd.Categorical.from_codes(record.status, [status.name.lower() for status in ListStatus]),
+        ]
+        parts.append(pd.DataFrame(dict(zip(columns, values, strict=True))))
+    if not parts:
+        return pd.DataFrame(columns=columns)
+    return pd.concat(parts).sort_values(["referred", "id"], ignore_index=True)
+
+
+def escalation_table(flow: Flow) -> pd.DataFrame:
+    """A row for each ward or pool that has escalation beds, with their use from day 0."""
+    rows = [(name, *record.totals()) for name, record in flow.escalations.items()]
+    return pd.DataFrame(rows, columns=["ward", *EscalationTotals._fields])

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from sim.core.errors import InputError
 from sim.core.spec import Array, NonNegative, Spec
+from sim.models.wards.escalation import Escalation
 from sim.models.wards.periods import WEEKDAYS, Period, RunDays, Weekday, change_points, weekday_of
 
 MAX_BEDS = 100_000
@@ -22,6 +23,10 @@ def _whole_or_unlimited(data: Any) -> Any:
     raise InputError(
         f"{data!r} is not a number of beds.", f'Give a whole number from 0 to {MAX_BEDS:,}, or "{UNLIMITED}".'
     )
+
+
+def _one_step_as_list(data: Any) -> Any:
+    return [data] if isinstance(data, dict | Escalation) else data
 
 
 BedCount = Annotated[int, Field(ge=0, le=MAX_BEDS)]
@@ -74,6 +79,8 @@ class Beds(Spec):
     """The number of beds, or "unlimited"."""
     calendar: tuple[BedChange, ...] = ()
     """Planned changes to the number of beds, applied in order."""
+    escalation: Annotated[tuple[Escalation, ...], BeforeValidator(_one_step_as_list)] = ()
+    """Further beds that open when occupancy or the queue reaches a level: one step, or a list of them."""
     turnaround: NonNegative = 0
     """Days for which a bed is out of use after each patient."""
     costs: Costs | None = None

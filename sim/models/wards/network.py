@@ -1,7 +1,7 @@
 """A network of wards, and the classes of patients who pass through it."""
 
 import datetime
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -17,8 +17,9 @@ from sim.models.wards.care import HOME as HOME
 from sim.models.wards.care import Care as Care
 from sim.models.wards.care import Names
 from sim.models.wards.periods import Period
-from sim.models.wards.routes import check_care, check_exits, check_pathway
+from sim.models.wards.routes import check_care, check_exits, check_pathway, onward_routes, reached
 from sim.models.wards.routes import require as require
+from sim.models.wards.waiting_list import WaitingList
 from sim.models.wards.ward import Pool, Ward
 
 MAX_WARDS = 100
@@ -35,6 +36,8 @@ class Pathway(Spec):
     """The wards, by name."""
     pools: dict[str, Pool] = Field(default_factory=dict, max_length=MAX_WARDS)
     """Beds that several wards share, by name."""
+    waiting_lists: dict[str, WaitingList] = Field(default_factory=dict, max_length=MAX_CLASSES)
+    """Lists for planned admissions, by name."""
     exits: Names = ()
     """Destinations that end the pathway, besides `home` and the exits of phase-type stays."""
     start: datetime.date | None = None
@@ -56,9 +59,31 @@ class Pathway(Spec):
                 places += care.stay.model.exits
         return list(dict.fromkeys(places))
 
+    def unreachable(self, occupied: Iterable[str] = ()) -> list[str]:
+        """The wards that no route or overflow leads to, from the arrivals or from the wards `occupied`."""
+        occupied = list(occupied)
+        used = set(occupied)
+        for group, arrivals in self.arrivals.items():
+            first = [ward for ward, share in arrivals.to.items() if share]
+            for name in reached([*first, *occupied], onward_routes(self.wards, group)):
+                if name in self.wards:
+                    used.update([name, *(self.wards[name].care(group).overflow or ())])
+        return [name for name in self.wards if name not in used]
+
+    def cautions(self, occupied: Iterable[str] = ()) -> list[str]:
+        """What is allowed but is probably a slip, in sentences. `occupied` names the wards of a census."""
+        found = []
+        for name in self.unreachable(occupied):
+            found.append(f"No patient can reach the ward '{name}'. Name it in a `to`, `next` or `overflow`.")
+        for name, ward in self.wards.items():
+            if ward.move_back and not any(care.overflow for care in (ward, *ward.classes.values())):
+                found.append(f"The ward '{name}' has `move_back` but no `overflow`, so it has no outliers.")
+        return found
+
     @model_validator(mode="after")
     def _connected(self) -> Self:
         self._check_names()
+        self._check_lists()
         self._check_periods()
         places = dict.fromkeys(self.places())
         for name in self.wards:
@@ -83,9 +108,24 @@ class Pathway(Spec):
             require(join_key(["wards", name, "classes"]), ward.classes, self.arrivals, A_CLASS)
             require(join_key(["wards", name, "ring_fenced"]), ward.ring_fenced, self.arrivals, A_CLASS)
 
+    def _check_lists(self) -> None:
+        list_of: dict[str, str] = {}
+        for name, waiting_list in self.waiting_lists.items():
+            key = join_key(["waiting_lists", name])
+            require(f"{key}.classes", waiting_list.classes, self.arrivals, A_CLASS)
+            require(
+                f"{key}.backlog", waiting_list.backlog, waiting_list.classes, "one of this list's classes"
+            )
+            for group in waiting_list.classes:
+                if group in list_of:
+                    problem = f"'{group}' is already on the list '{list_of[group]}'."
+                    raise InputError(problem, "Name each class once, on one list.", key=f"{key}.classes")
+                list_of[group] = name
+
     def _periods(self) -> Iterator[tuple[str, Period]]:
         """Every period, after its key."""
-        for section, field in (("arrivals", "surges"), ("wards", "calendar"), ("pools", "calendar")):
+        dated = {"arrivals": "surges", "wards": "calendar", "pools": "calendar", "waiting_lists": "calendar"}
+        for section, field in dated.items():
             for name, owner in getattr(self, section).items():
                 for period in getattr(owner, field):
                     yield join_key([section, name, field]), period

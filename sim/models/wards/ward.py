@@ -26,6 +26,8 @@ class Ward(Care, Beds):
     """The most patients who may wait without a bed. By default there is no limit."""
     wait_in_bed: bool = True
     """Whether a patient waiting to transfer here keeps the present bed."""
+    move_back: bool = False
+    """Whether its patients in overflow beds move back as soon as it has a bed that nobody is waiting for."""
     stay_scale: Positive = 1
     """Multiplies every stay: 0.9 makes them 10% shorter."""
     classes: dict[str, Care] = Field(default_factory=dict)
