@@ -14,6 +14,8 @@ from sim.models import Network
 from sim.wards.patients import draw_patients
 from sim.wards.plan import Plan
 
+pytestmark = pytest.mark.filterwarnings("ignore:No patient can reach")
+
 NEVER = pytest.approx(np.nan, nan_ok=True)
 
 

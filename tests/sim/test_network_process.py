@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from sim import NetworkProcess, simulate_network, strategies
 from sim.models import InputError, Network, PhaseType
 
+pytestmark = pytest.mark.filterwarnings("ignore:No patient can reach")
+
 BUSY = Network.parse(
     {
         "arrivals": {"p": {"rate": 2, "to": "a"}},
