@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 from hypothesis import strategies as st
 
@@ -63,4 +64,8 @@ def draw_shares(draw: st.DrawFn, keys: Sequence[str], all_positive: bool = False
 
 def typed_table(rows: Sequence[tuple[Any, ...]], types: dict[str, Any]) -> pd.DataFrame:
     """A table with the same column types however few the rows."""
-    return pd.DataFrame(list(rows), columns=list(types)).astype(types)
+    columns = {}
+    for position, (name, dtype) in enumerate(types.items()):
+        values = [row[position] for row in rows]
+        columns[name] = pd.Series(values).astype(object) if dtype is object else np.array(values, dtype)
+    return pd.DataFrame(columns)
