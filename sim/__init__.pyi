@@ -11,3 +11,4 @@ from .joint.cohort import simulate_joint as simulate_joint
 from .wards import NetworkProcess as NetworkProcess
 from .wards import simulate_network as simulate_network
 from .wards import simulate_stays as simulate_stays
+from .wards.extract import simulate_extract as simulate_extract

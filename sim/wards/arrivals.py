@@ -12,6 +12,7 @@ from sim.core.keys import join_key
 from sim.core.spec import Array
 from sim.core.streams import Streams
 from sim.core.terms import columns_of
+from sim.wards.daily_arrivals import DailyArrivals
 from sim.wards.plan import Plan, refuse_large
 
 
@@ -37,6 +38,8 @@ class Intake(NamedTuple):
     """Their first wards, if those are not to be drawn."""
     los: Array | None = None
     """Their first stays, with NaN for those that are to be drawn."""
+    previous: Array | None = None
+    """The wards that they were in before, with -1 for none."""
 
 
 def arrival_times(plan: Plan, g: int, streams: Streams) -> Array:
@@ -81,11 +84,15 @@ def _from_table(plan: Plan, g: int, table: pd.DataFrame, streams: Streams) -> In
     return Intake(g, streams, times[order], np.full(len(order), AtStart.TO_COME), table.iloc[order], los=los)
 
 
-def _from_rate(plan: Plan, g: int, streams: Streams) -> Intake:
-    if plan.network.arrivals[plan.classes[g]].rate is None:
+def _from_rate(plan: Plan, g: int, streams: Streams, daily: DailyArrivals | None) -> Intake:
+    arrivals = plan.network.arrivals[plan.classes[g]]
+    if arrivals.rate is None:
         key = join_key(["arrivals", plan.classes[g], "rate"])
         raise InputError("this key is missing.", "Add it, or give a table of arrivals.", key=key)
-    times = arrival_times(plan, g, streams)
+    if daily and arrivals.is_daily():
+        times = np.sort(daily.draw(g, streams)[1])
+    else:
+        times = arrival_times(plan, g, streams)
     return Intake(g, streams, times, np.full(len(times), AtStart.TO_COME))
 
 
@@ -94,11 +101,14 @@ def draw_arrivals(plan: Plan, streams: Streams, tables: Mapping[str, pd.DataFram
     for name in tables:
         if name not in plan.classes:
             raise InputError(f"'{name}' is not a class.", suggest(name, plan.classes), key="arrivals")
+    daily = None
+    if any(arrivals.is_daily() for arrivals in plan.network.arrivals.values()):
+        daily = DailyArrivals(plan, streams, -plan.warm_up, plan.days)
     intakes = []
     for g, name in enumerate(plan.classes):
         own = streams.within("class", name)
         intakes.append(
-            _from_table(plan, g, tables[name], own) if name in tables else _from_rate(plan, g, own)
+            _from_table(plan, g, tables[name], own) if name in tables else _from_rate(plan, g, own, daily)
         )
     visits_each = np.maximum(plan.traffic.visits.sum(axis=1), 1)
     refuse_large(sum(len(intake.arrived) * visits_each[intake.group] for intake in intakes))

@@ -10,7 +10,7 @@ from sim.wards.arrivals import AtStart, Intake, days_column
 from sim.wards.plan import Plan
 
 
-def _positions(census: pd.DataFrame, column: str, names: list[str]) -> Array:
+def _positions(census: pd.DataFrame, column: str, names: list[str], what: str = "") -> Array:
     """Each row's ward or class, as a position in `names`. With only one of them the column is optional."""
     if column not in census:
         if len(names) > 1:
@@ -21,7 +21,7 @@ def _positions(census: pd.DataFrame, column: str, names: list[str]) -> Array:
     if np.any(found < 0):
         row = int(found.argmin())
         value = str(census[column].iloc[row])
-        problem = f"in row {census.index[row]}, '{value}' is not a {column}."
+        problem = f"in row {census.index[row]}, '{value}' is not a {what or column}."
         raise InputError(problem, suggest(value, names), key="census")
     return found
 
@@ -40,9 +40,15 @@ def census_intakes(plan: Plan, census: pd.DataFrame, streams: Streams) -> list[I
     status = np.full(len(census), AtStart.IN_BED)
     if "waiting" in census:
         status[days_column(census, "waiting", "census", empty=True) > 0] = AtStart.WAITING
+    previous = np.full(len(census), -1)
+    if "previous" in census:
+        moved = census["previous"].notna().to_numpy()
+        previous[moved] = _positions(census[moved], "previous", plan.wards, "ward")
     intakes = []
     for g in np.unique(group).tolist():
         mine = group == g
         own = streams.within("census", plan.classes[g])
-        intakes.append(Intake(g, own, -days[mine], status[mine], census[mine], ward[mine]))
+        intakes.append(
+            Intake(g, own, -days[mine], status[mine], census[mine], ward[mine], previous=previous[mine])
+        )
     return intakes

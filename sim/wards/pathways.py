@@ -13,11 +13,11 @@ from sim.core.spec import Array
 from sim.wards.arrivals import AtStart, Intake, draw_covariates
 from sim.wards.plan import Plan
 from sim.wards.routes import choose
-from sim.wards.stays import SMALLEST_CHANCE, Adjust, by_value, chance_of_lasting
+from sim.wards.stays import SMALLEST_CHANCE, Adjust, by_value
 
 # Up to this visit, a patient's random numbers are the same whatever routes the others take.
 ALIGNED_VISITS = 6
-# The columns of a visit's three uniforms.
+# The columns of a visit's uniforms.
 FOR_STAY, FOR_ROUTE, FOR_PATIENCE = range(3)
 
 
@@ -30,16 +30,22 @@ class PathwayStep:
     """Positions among the people of all the intakes, in rising order."""
     group: Array
     ward: Array
+    previous: Array
+    """The ward before, or -1."""
     u: Array
     spent: Array
     """Days already spent in the bed, on the scale of the law of stay."""
     to: Array
     stay: Array
-    """Before scaling. Only phase-type stays are drawn step by step, because their exit may decide `to`."""
+    """Before scaling. Only models of a stay are drawn step by step, because their exit may decide `to`."""
 
 
 class Pathways:
     """The visits of the people in `intakes`, listed step after step."""
+
+    uniforms_each = 3
+    timing: Array | None = None
+    delay: Array | None = None
 
     def __init__(self, plan: Plan, intakes: list[Intake], adjust: Adjust | None) -> None:
         self._plan = plan
@@ -51,27 +57,38 @@ class Pathways:
         self.covariates = [draw_covariates(plan, intake) for intake in intakes]
         self.arrived = np.concatenate([intake.arrived for intake in intakes])
         self.status = np.concatenate([intake.status for intake in intakes])
+        self.given_stays = np.zeros(0, int)
+        """The people whose first stay a table gives."""
         steps = self._walk(np.repeat([intake.group for intake in intakes], sizes))
         self.step = np.repeat(np.arange(len(steps)), [len(step.person) for step in steps])
-        self.person = _joined([step.person for step in steps])
-        self.group = _joined([step.group for step in steps])
-        self.ward = _joined([step.ward for step in steps])
-        self.to = _joined([step.to for step in steps])
-        u = _joined([step.u for step in steps])
+        self.person = joined([step.person for step in steps])
+        self.group = joined([step.group for step in steps])
+        self.ward = joined([step.ward for step in steps])
+        self.to = joined([step.to for step in steps])
+        u = joined([step.u for step in steps])
         self.stay = self._stays(steps, u[:, FOR_STAY])
         self.patience = self._patience(u[:, FOR_PATIENCE])
         self.due = self._times_due(steps)
 
     def _walk(self, group: Array) -> list[PathwayStep]:
         ward = np.concatenate([self._first_wards(intake) for intake in self._intakes])
-        spent = np.where(self.status == AtStart.IN_BED, -self.arrived, 0) / self._plan.stays.scale[ward]
-        steps = [self._step(0, np.arange(len(group)), group, ward, spent)]
+        previous = np.concatenate(
+            [
+                np.full(len(each.arrived), -1) if each.previous is None else each.previous
+                for each in self._intakes
+            ]
+        )
+        steps = [self._step(0, np.arange(len(group)), group, ward, previous, self._days_spent(ward))]
         while len(on := np.flatnonzero(steps[-1].to < len(self._plan.wards))):
             last = steps[-1]
-            steps.append(
-                self._step(len(steps), last.person[on], last.group[on], last.to[on], np.zeros(len(on)))
-            )
+            moving = (last.person[on], last.group[on], last.to[on], last.ward[on])
+            steps.append(self._step(len(steps), *moving, np.zeros(len(on))))
         return steps
+
+    def _days_spent(self, ward: Array) -> Array:
+        return np.asarray(
+            np.where(self.status == AtStart.IN_BED, -self.arrived, 0) / self._plan.stays.scale[ward]
+        )
 
     def _first_wards(self, intake: Intake) -> Array:
         if intake.ward is not None:
@@ -81,10 +98,12 @@ class Pathways:
             return np.full(len(intake.arrived), entry.argmax())
         return choose(entry, intake.streams("entry").random(len(intake.arrived)))
 
-    def _step(self, number: int, person: Array, group: Array, ward: Array, spent: Array) -> PathwayStep:
+    def _step(
+        self, number: int, person: Array, group: Array, ward: Array, previous: Array, spent: Array
+    ) -> PathwayStep:
         u = self._uniforms(number, person)
-        to = self._plan.routes.draw(group, ward, u[:, FOR_ROUTE])
-        step = PathwayStep(number, person, group, ward, u, spent, to, np.zeros(len(person)))
+        to = self._plan.routes.draw(group, ward, u[:, FOR_ROUTE], previous=previous)
+        step = PathwayStep(number, person, group, ward, previous, u, spent, to, np.zeros(len(person)))
         if spent.any():
             self._route_given_days_spent(step)
         if self._plan.stays.is_model.any():
@@ -92,13 +111,14 @@ class Pathways:
         return step
 
     def _uniforms(self, number: int, person: Array) -> Array:
-        u = np.empty((len(person), 3))
+        u = np.empty((len(person), self.uniforms_each))
         cuts = np.searchsorted(person, self.bounds)
         for i in np.flatnonzero(np.diff(cuts)).tolist():
             intake, theirs = self._intakes[i], slice(cuts[i], cuts[i + 1])
             rng = intake.streams("visit", number)
             if 0 < number < ALIGNED_VISITS:
-                u[theirs] = rng.random((len(intake.arrived), 3))[person[theirs] - self.bounds[i]]
+                everyone = rng.random((len(intake.arrived), self.uniforms_each))
+                u[theirs] = everyone[person[theirs] - self.bounds[i]]
             else:
                 rng.random(out=u[theirs])
         return u
@@ -118,21 +138,20 @@ class Pathways:
         plan = self._plan
         informed = np.flatnonzero((step.spent > 0) & plan.stays.by_destination[step.group, step.ward])
         for i, here in self._alike(step, informed):
-            care = plan.cares[step.group[here[0]], step.ward[here[0]]]
-            assert care.stay
+            at = step.group[here[0]], step.ward[here[0]]
+            care = plan.cares[at]
             names, shares = care.destinations(), care.routes()[0]
             covariates = self._covariates_of(i, step.person[here])
             weights = []
             for name in names:
-                lasting = chance_of_lasting(
-                    care.stay_before.get(name, care.stay), step.spent[here], covariates
-                )
+                law = plan.stays.stay_law[(*at, plan.places.index(name))]
+                lasting = plan.stays.chance_of_lasting(law, step.spent[here], covariates)
                 weights.append(shares[name] * (lasting + SMALLEST_CHANCE))
             chosen = choose(np.column_stack(weights), step.u[here, FOR_ROUTE])
             step.to[here] = np.array([plan.places.index(name) for name in names])[chosen]
 
     def _draw_from_models(self, step: PathwayStep) -> None:
-        """Draw the phase-type stays and, where their exits decide, the destinations."""
+        """Draw the stays that follow a model and, where their exits decide, the destinations."""
         plan = self._plan
         law = plan.stays.stay_law[step.group, step.ward, step.to]
         phased = np.flatnonzero(plan.stays.is_model[law])
@@ -155,13 +174,14 @@ class Pathways:
 
     def _stays(self, steps: list[PathwayStep], u: Array) -> Array:
         table = self._plan.stays
-        stay = _joined([step.stay for step in steps])
-        spent = _joined([step.spent for step in steps])
+        stay = joined([step.stay for step in steps])
+        spent = joined([step.spent for step in steps])
         table.draw_stays(table.stay_law[self.group, self.ward, self.to], u, spent, stay)
         for intake, start in zip(self._intakes, self.bounds, strict=False):
             if intake.los is not None:
                 known = np.flatnonzero(~np.isnan(intake.los))
                 stay[start + known] = intake.los[known]
+                self.given_stays = np.append(self.given_stays, start + known)
         return np.asarray(stay * table.scale[self.ward])
 
     def _patience(self, u: Array) -> Array:
@@ -183,5 +203,6 @@ class Pathways:
         return due
 
 
-def _joined(parts: list[Array]) -> Array:
+def joined(parts: list[Array]) -> Array:
+    """The steps' arrays as one, without a copy if there is only one step."""
     return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -17,6 +17,7 @@ from sim.wards.census import census_intakes
 from sim.wards.pathways import Pathways
 from sim.wards.plan import Plan
 from sim.wards.stays import Adjust as Adjust
+from sim.wards.timed_pathways import TimedPathways
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ class Patients:
     """The visits that remain, this one included."""
     due: Array
     """When the visit would start if nobody ever waited."""
+    timing: Array | None = None
+    """Where discharges are timed, what `Plan.calendar.stays` needs to start a stay at another time."""
+    delay: Array | None = None
+    """Where the network has delays, the days of each stay that follow being ready to leave."""
 
     def followed_by(self, others: Sequence["Patients"]) -> "Patients":
         """These people and then `others`, who are numbered on from them and are not of the census."""
@@ -95,7 +100,7 @@ def patients_of(
     plan: Plan, streams: Streams, intakes: list[Intake], adjust: Adjust | None = None
 ) -> Patients:
     """The people in `intakes`, in order, with their visits drawn. The rest is as for `draw_patients`."""
-    drawn = Pathways(plan, intakes, adjust)
+    drawn = (TimedPathways if plan.network.follows_calendar() else Pathways)(plan, intakes, adjust)
     in_bed = int(np.sum(drawn.status == AtStart.IN_BED))
     in_census = int(np.sum(drawn.status != AtStart.TO_COME))
     order = np.argsort(drawn.arrived, kind="stable")
@@ -122,6 +127,8 @@ def patients_of(
         to=drawn.to[visit],
         steps=lengths[person] - drawn.step[visit],
         due=drawn.due[visit],
+        timing=drawn.timing[visit] if drawn.timing is not None and plan.calendar.rules > 1 else None,
+        delay=drawn.delay[visit] if drawn.delay is not None and plan.network.delays else None,
     )
 
 

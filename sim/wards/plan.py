@@ -14,6 +14,7 @@ from sim.models.wards.network import Pathway
 from sim.models.wards.periods import DEFAULT_START, RunDays
 from sim.models.wards.traffic import Traffic, population_of
 from sim.wards.routes import RouteTable
+from sim.wards.stay_calendar import StayCalendar
 from sim.wards.stays import StayTable
 
 # A visit takes about 250 bytes while its replication runs and is measured.
@@ -112,7 +113,7 @@ class Plan:
         self.traffic = Traffic(network)
         self.populations = [population_of(network, group) for group in self.classes]
         with np.errstate(over="ignore", invalid="ignore"):
-            self.intensities = [arrivals.intensity(*self.run_days) for arrivals in network.arrivals.values()]
+            self.intensities = [network.intensity(group, self.run_days) for group in self.classes]
             people = self.arriving(-self.warm_up, self.days)
             for waiting_list in network.waiting_lists.values():
                 for group, backlog in waiting_list.backlog.items():
@@ -124,6 +125,7 @@ class Plan:
         shape = len(self.classes), len(self.wards)
         self.routes = RouteTable(self.cares, shape, self.places)
         self.stays = StayTable(self.cares, shape, self.places, [w.stay_scale for w in network.wards.values()])
+        self.calendar = StayCalendar(network, self.places, self.run_days.start)
 
     def _plan_beds(self) -> None:
         self.bays: list[BayPlan] = []

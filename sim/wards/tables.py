@@ -80,6 +80,8 @@ def visits_table(plan: Plan, flow: Flow) -> pd.DataFrame:
         },
         copy=False,
     )
+    if patients.delay is not None:
+        table["ready"] = admitted + np.maximum(table["stay"] - patients.delay[visits], 0)
     if flow.referrals:
         table = table.join(_list_columns(flow).reindex(visits).reset_index(drop=True))
     if any(ward.move_back for ward in plan.network.wards.values()):

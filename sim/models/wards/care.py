@@ -49,6 +49,8 @@ class Care(Spec):
     """A length of stay of its own, in days, for those bound for a destination."""
     next: Next | None = None
     """Where patients go afterwards: a ward or exit, or the share to each. By default, home."""
+    next_after: dict[str, Route] = Field(default_factory=dict)
+    """A `next` of its own for those who came from a ward: `{ surgery = { surgery = 0.9, home = 0.1 } }`."""
     when_full: Literal["wait", "turn_away"] | None = None
     """What happens to a patient for whom no bed is free. By default they wait."""
     overflow: Names | None = None
@@ -80,7 +82,8 @@ class Care(Spec):
 
     def destinations(self) -> list[str]:
         """Every place that some patients go to next."""
-        return list(dict.fromkeys(to for route in self.routes() for to, share in route.items() if share))
+        routes = [*self.routes(), *self.next_after.values()]
+        return list(dict.fromkeys(to for route in routes for to, share in route.items() if share))
 
     def stays(self) -> list[Duration]:
         """Every law that a stay may follow."""

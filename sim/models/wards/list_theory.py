@@ -125,7 +125,7 @@ def _surviving_referrals(
     means = np.zeros(len(times))
     hazard = waiting_list.removal_rate
     for group in waiting_list.classes:
-        intensity = network.arrivals[group].intensity(*run)
+        intensity = network.intensity(group, run)
         edges = np.unique(np.clip([*times, *intensity.edges, referred_by], times[0], times[-1]))
         referred = np.diff(intensity.expected(np.minimum(edges, max(referred_by, times[0]))))
         following = np.searchsorted(times, edges[1:])

@@ -1,7 +1,7 @@
 """A network of wards, and the classes of patients who pass through it."""
 
 import datetime
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -16,9 +16,12 @@ from sim.models.wards.beds import Beds as Beds
 from sim.models.wards.care import HOME as HOME
 from sim.models.wards.care import Care as Care
 from sim.models.wards.care import Names
-from sim.models.wards.periods import Period
-from sim.models.wards.routes import check_care, check_exits, check_pathway, onward_routes, reached
+from sim.models.wards.discharges import Delay
+from sim.models.wards.drift import Drift
+from sim.models.wards.periods import Period, RunDays
+from sim.models.wards.routes import A_PLACE, check_care, check_exits, check_pathway, onward_routes, reached
 from sim.models.wards.routes import require as require
+from sim.models.wards.timetable import Intensity
 from sim.models.wards.waiting_list import WaitingList
 from sim.models.wards.ward import Pool, Ward
 
@@ -38,10 +41,32 @@ class Pathway(Spec):
     """Beds that several wards share, by name."""
     waiting_lists: dict[str, WaitingList] = Field(default_factory=dict, max_length=MAX_CLASSES)
     """Lists for planned admissions, by name."""
+    drifts: dict[str, Drift] = Field(default_factory=dict, max_length=MAX_CLASSES)
+    """Levels of demand that drift, by name. A class follows the one that its `drift` names."""
+    delays: dict[str, Delay] = Field(default_factory=dict)
+    """By destination, the wait after being ready to go. One before a ward with limited beds is left out."""
     exits: Names = ()
     """Destinations that end the pathway, besides `home` and the exits of phase-type stays."""
     start: datetime.date | None = None
     """The date of day 0. It is needed if any other key holds a date."""
+
+    def intensity(self, group: str, run: RunDays) -> Intensity:
+        """The mean rate at which the class `group` arrives through a run."""
+        arrivals = self.arrivals[group]
+        return arrivals.intensity(*run, self.drifts[arrivals.drift] if arrivals.drift else None)
+
+    def delays_in_force(self) -> dict[str, Delay]:
+        """The delays, but for those before a ward with limited beds: there the simulation makes the wait."""
+        limited = {name for name, ward in self.wards.items() if ward.beds != UNLIMITED}
+        return {place: delay for place, delay in self.delays.items() if place not in limited}
+
+    def follows_calendar(self) -> bool:
+        """Whether visits depend on the date, on a delay or on the ward before."""
+        for ward in self.wards.values():
+            remembers = any(care.next_after for care in (ward, *ward.classes.values()))
+            if ward.stay_monthly or ward.discharges or remembers:
+                return True
+        return bool(self.delays)
 
     def cares(self) -> Iterator[tuple[str, str, Care]]:
         """Each class, each ward that has a stay for it, and its care there."""
@@ -86,6 +111,7 @@ class Pathway(Spec):
         self._check_lists()
         self._check_periods()
         places = dict.fromkeys(self.places())
+        self._check_calendar(places)
         for name in self.wards:
             self._check_used(name)
             for group in self.arrivals:
@@ -95,6 +121,22 @@ class Pathway(Spec):
         for group, arrivals in self.arrivals.items():
             check_pathway(group, [ward for ward, share in arrivals.to.items() if share], self.wards)
         return self
+
+    def _check_calendar(self, places: Collection[str]) -> None:
+        for group, arrivals in self.arrivals.items():
+            if arrivals.drift:
+                require(
+                    join_key(["arrivals", group, "drift"]), [arrivals.drift], self.drifts, "one of `drifts`"
+                )
+            if arrivals.holidays and self.start is None:
+                remedy = "Add `start`, the date of day 0, at the top of the file."
+                raise InputError("it has dates.", remedy, key=join_key(["arrivals", group, "holidays"]))
+        require("delays", self.delays, places, A_PLACE)
+        for place, delay in self.delays.items():
+            require(join_key(["delays", place, "by_ward"]), delay.by_ward, self.wards, "a ward")
+        for name, ward in self.wards.items():
+            for times in ward.discharges:
+                require(join_key(["wards", name, "discharges"]), times.to, places, A_PLACE)
 
     def _check_names(self) -> None:
         for name in (*self.exits, *self.pools):
@@ -163,8 +205,19 @@ class Network(Pathway, Model):
     """The kind of model."""
 
     def slots(self) -> dict[str, Slot]:
-        return {
-            f"arrivals.{group}.rate": Slot(("arrivals", group, "rate"), "log")
-            for group, arrivals in self.arrivals.items()
-            if arrivals.rate is not None
-        }
+        slots = []
+        for group, arrivals in self.arrivals.items():
+            if arrivals.rate is not None:
+                slots.append(Slot(("arrivals", group, "rate"), "log"))
+            if arrivals.growth:
+                slots.append(Slot(("arrivals", group, "growth")))
+            if arrivals.booked:
+                slots.append(Slot(("arrivals", group, "booked"), "logit"))
+        for name in self.drifts:
+            slots += [
+                Slot(("drifts", name, "variance"), "log"),
+                Slot(("drifts", name, "persistence"), "logit"),
+            ]
+        slots += [Slot(("wards", name, "stay_scale"), "log") for name in self.wards]
+        slots += [Slot(("delays", place, "scale"), "log") for place in self.delays]
+        return {".".join(map(str, slot.path)): slot for slot in slots}

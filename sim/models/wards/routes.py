@@ -38,10 +38,15 @@ def check_care(name: str, wards: Mapping[str, Ward], group: str, places: Collect
             raise InputError("it needs shares in `next`.", "Add them, or remove it.", key=key("stay_before"))
     elif any(isinstance(value, dict) for value in (care.next or {}).values()):
         raise InputError(
-            "only a model with exits has exits.", "Give a share for each place.", key=key("next")
+            "only a fitted or phase-type stay has exits.", "Give a share for each place.", key=key("next")
         )
     for route in care.routes():
         require(key("next"), route, places, A_PLACE)
+    if care.next_after and care.by_exit():
+        raise InputError("it needs shares in `next`.", "Add them, or remove it.", key=key("next_after"))
+    require(key("next_after"), care.next_after, wards, "a ward")
+    for route in care.next_after.values():
+        require(key("next_after"), route, places, A_PLACE)
     require(key("stay_before"), care.stay_before, places, A_PLACE)
 
 

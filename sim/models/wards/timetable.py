@@ -12,6 +12,7 @@ from sim.core.clock import YEAR as YEAR
 from sim.core.errors import InputError
 from sim.core.spec import Array, NonNegative, Spec
 from sim.models.wards.beds import MAX_BEDS as MAX_BEDS
+from sim.models.wards.drift import Drift
 from sim.models.wards.periods import Period, change_points, weekday_of
 
 DAYS_IN_MONTH = (31, 28.25, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
@@ -22,6 +23,15 @@ class Surge(Period):
 
     factor: NonNegative
     """Multiplies the rate during the period: 1.15 is 15% more arrivals."""
+
+
+class Holidays(Spec):
+    """Days on which fewer patients arrive, or more."""
+
+    dates: tuple[datetime.date, ...]
+    """The holidays."""
+    factor: NonNegative
+    """Multiplies the rate on each: 0.2 is a fifth of the arrivals of an ordinary day."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,8 @@ class Timetable(Spec):
     """The rise in a year from day 0, compounded: 0.02 is 2%."""
     surges: tuple[Surge, ...] = ()
     """Periods in which the rate is multiplied by a factor."""
+    holidays: Holidays | None = None
+    """Dates on which the rate is multiplied by a factor."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -83,17 +95,22 @@ class Timetable(Spec):
                 )
         if self.rate is None and not (self.is_constant() and self.scale == 1):
             raise InputError(
-                "`scale`, profiles, growth and surges shape a `rate`.", "Give one, or remove them."
+                "`scale`, profiles, growth, surges, holidays, `booked` and `drift` shape a `rate`.",
+                "Give one, or remove them.",
             )
         return self
 
     def is_constant(self) -> bool:
         """Whether the rate is the same at all times."""
-        return not (self.hourly or self.weekdays or self.monthly or self.growth or self.surges)
+        return not (
+            self.hourly or self.weekdays or self.monthly or self.growth or self.surges or self.holidays
+        )
 
-    def intensity(self, since: float, until: float, start: datetime.date) -> Intensity:
-        """The rate from day `since` to day `until`, where day 0 is the date `start`."""
-        edges = change_points(self.surges, self._changes_a_day(), since, until, start)
+    def intensity(
+        self, since: float, until: float, start: datetime.date, drift: Drift | None = None
+    ) -> Intensity:
+        """The mean rate from day `since` to day `until`, under any `drift`. Day 0 is the date `start`."""
+        edges = change_points(self.surges, max(self._changes_a_day(), drift is not None), since, until, start)
         middles = (edges[:-1] + edges[1:]) / 2
         levels = np.full(len(middles), (self.rate or 0) * self.scale)
         if self.hourly:
@@ -106,9 +123,14 @@ class Timetable(Spec):
             levels *= np.take(self.monthly, months.astype(int) % 12) / average
         for surge in self.surges:
             levels[surge.covers(middles, start)] *= surge.factor
+        if self.holidays:
+            days = [(date - start).days for date in self.holidays.dates]
+            levels[np.isin(np.floor(middles), days)] *= self.holidays.factor
+        if drift:
+            levels *= drift.mean(np.floor(middles))
         return Intensity.of(edges, levels, math.log1p(self.growth) / YEAR)
 
     def _changes_a_day(self) -> int:
         if self.hourly:
             return 24
-        return 1 if self.weekdays or self.monthly else 0
+        return 1 if self.weekdays or self.monthly or self.holidays else 0

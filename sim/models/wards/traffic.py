@@ -1,7 +1,8 @@
 """The exact laws of a network: stays by destination, the load on each ward, and the queueing formulas."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +16,9 @@ from sim.models.population import Population
 from sim.models.stays.durations import Duration
 from sim.models.stays.stay_law import StayLaw
 from sim.models.wards.care import Care
+from sim.models.wards.discharges import Delay
 from sim.models.wards.network import Pathway
+from sim.models.wards.previous_ward import averaged_routes
 
 MAX_VISITS_EACH = 1000
 
@@ -110,6 +113,17 @@ class VisitLaw:
             mean, square = _moments(usual)
         return cls(branches, scale, mean * scale, square * scale**2)
 
+    def with_delays(self, delays: Mapping[str, Delay], ward: str) -> "VisitLaw":
+        """With the delays in a `ward` added to the moments, as if independent of the stay. `sf` has none."""
+        mean, square = 0.0, 0.0
+        for place, delay in delays.items():
+            own_mean, own_square = delay.moments()
+            mean += self.share(place) * delay.factor(ward) * own_mean
+            square += self.share(place) * delay.factor(ward) ** 2 * own_square
+        return replace(
+            self, mean=self.mean + mean, mean_square=self.mean_square + 2 * self.mean * mean + square
+        )
+
     def share(self, destination: str | None = None) -> float:
         """The chance of going to `destination`."""
         return sum(branch.share for branch in self.branches if destination in (None, branch.destination))
@@ -141,19 +155,25 @@ class Traffic:
         self.known = np.array([arrivals.rate is not None for arrivals in network.arrivals.values()])
         self._has_covariates, self._routed_by_exit = np.zeros((2, *shape), bool)
         for g, group in enumerate(network.arrivals):
-            self._add_class(network, g, group)
+            cares = {name: ward.care(group) for name, ward in network.wards.items() if ward.care(group).stay}
+            self._add_class(network, g, group, cares)
+            if any(care.next_after for care in cares.values()):
+                routes = averaged_routes(cares, list(network.wards), self.entry[g], self.onward[g])
+                averaged = {
+                    name: cares[name].model_copy(update={"next": route}) for name, route in routes.items()
+                }
+                self._add_class(network, g, group, averaged)
         self.visits = self.reach(np.ones(shape, bool))
         """The expected visits of one patient."""
         self.known &= ~self._case_mix_changes()
 
-    def _add_class(self, network: Pathway, g: int, group: str) -> None:
+    def _add_class(self, network: Pathway, g: int, group: str, cares: Mapping[str, Care]) -> None:
         population = population_of(network, group)
-        for w, (name, ward) in enumerate(network.wards.items()):
-            care = ward.care(group)
-            if not care.stay:
-                continue
+        delays = network.delays_in_force()
+        for name, care in cares.items():
+            w = self._ward_numbers[name]
             try:
-                law = VisitLaw.of(care, ward.stay_scale, population)
+                law = VisitLaw.of(care, network.wards[name].stay_scale, population).with_delays(delays, name)
             except InputError as error:
                 if not self.known[g]:
                     continue
@@ -164,6 +184,7 @@ class Traffic:
             self.laws[g, w] = law
             self.mean[g, w] = law.mean
             self.mean_square[g, w] = law.mean_square
+            self.onward[g, w] = 0
             for branch in law.branches:
                 if branch.destination in self._ward_numbers:
                     self.onward[g, w, self._ward_numbers[branch.destination]] += branch.share

@@ -8,6 +8,7 @@ from sim.core.errors import InputError
 from sim.core.spec import Positive
 from sim.models.wards.beds import BedCount, Beds, bed_number
 from sim.models.wards.care import Care, Names
+from sim.models.wards.discharges import DischargeTimes
 
 
 class Pool(Beds):
@@ -30,6 +31,10 @@ class Ward(Care, Beds):
     """Whether its patients in overflow beds move back as soon as it has a bed that nobody is waiting for."""
     stay_scale: Positive = 1
     """Multiplies every stay: 0.9 makes them 10% shorter."""
+    stay_monthly: tuple[Positive, ...] | None = Field(None, min_length=12, max_length=12)
+    """How long the stays that begin in each month are, from January, relative to the others."""
+    discharges: tuple[DischargeTimes, ...] = ()
+    """The days and hours at which patients leave. The first entry that is for their destination applies."""
     classes: dict[str, Care] = Field(default_factory=dict)
     """A class's own stay, route, patience or overflow in this ward."""
 
@@ -50,5 +55,7 @@ class Ward(Care, Beds):
         if own.stay:
             # The ward's stays by destination are exceptions to the ward's stay, and go with it.
             keys["stay_before"] = {}
+        if own.next:
+            keys["next_after"] = {}
         keys |= {key: value for key, value in own if value is not None and value != {}}
         return Care.model_construct(**keys)
