@@ -225,7 +225,7 @@ class BedAllocation:
         if not bay.calling:
             bay.free.append(bed)
             return None
-        queue: BedQueue = bay.calling[0][2] if len(bay.calling) == 1 else self._first_in_line(bay)
+        queue: BedQueue = bay.calling[0][3] if len(bay.calling) == 1 else self._first_in_line(bay)
         visit, kept = queue.leave(now)
         if kept is None:
             self.admit(visit, bed, now)
@@ -238,10 +238,12 @@ class BedAllocation:
 
     def _first_in_line(self, bay: Bay) -> Any:
         """Of the queues with the strongest claim on a bay, the one whose head has waited longest."""
-        strongest = bay.calling[0][0]
+        best_claim, best_priority, _, first = bay.calling[0]
+        if bay.calling[1][1] != best_priority:
+            return first
         heads = []
-        for rank, _, queue in bay.calling:
-            if rank != strongest:
+        for claim, priority, _, queue in bay.calling:
+            if claim != best_claim or priority != best_priority:
                 break
             visit = next(iter(queue.waiting))
             heads.append((self.requested[visit], visit, queue))

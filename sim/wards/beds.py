@@ -69,7 +69,7 @@ class Bay:
         self.spare = float(plan.beds[0])
         """Open beds that have yet to be brought into use. Below 0, beds close as their patients leave."""
         self.calling: list[Any] = []
-        """The queues in which somebody now waits for it, each as (rank, number, queue), in order."""
+        """The queues in which somebody now waits for it, in order: (claim, priority, number, queue)."""
 
     @property
     def in_use(self) -> int:

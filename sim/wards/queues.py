@@ -24,9 +24,10 @@ class BedQueue:
         self.waiting: OrderedDict[int, Bed | None] = OrderedDict()
         """Each visit, with the bed that its patient keeps meanwhile."""
         self._calls = []
+        overflow = set(self.overflow_bays)
         for bay in self.bays:
-            rank = OVERFLOW if bay in self.overflow_bays else claim, access.priority
-            self._calls.append((bay.calling, (rank, number, self)))
+            on_bay = OVERFLOW if bay in overflow else claim
+            self._calls.append((bay.calling, (on_bay, access.priority, number, self)))
         self.observers: list[Observer] = []
         if claim == OWN_PATIENT:
             self.observers = ward.observers

@@ -4,8 +4,9 @@ Inside the engine a time is a whole number of microseconds from day 0, held in a
 exact, so that a stay of 0.1 days from day 0.2 ends at the same instant as an arrival on day 0.3.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from heapq import heappush
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,7 @@ class Timer(simpy.Event):
 class Agenda:
     """Puts timers on a SimPy environment, whose present time is day `-warm_up`."""
 
-    __slots__ = ("_callbacks", "_events", "_numbers", "end", "env", "finished", "origin")
+    __slots__ = ("_callbacks", "end", "env", "events", "finished", "numbers", "origin")
 
     def __init__(self, env: simpy.Environment, warm_up: float, days: float) -> None:
         self.env = env
@@ -75,11 +76,11 @@ class Agenda:
         self.finished = env.event()
         self._callbacks: list[Callbacks] = []
         # `env.schedule` takes a delay, and adding that to the clock would round equal times apart.
-        self._events: Any = env._queue
-        self._numbers = env._eid
+        self.events: Any = env._queue
+        self.numbers = env._eid
         last = Timer(env)
         last.callbacks = [self._finish]
-        heappush(self._events, (self.origin + days, URGENT, next(self._numbers), last))
+        heappush(self.events, (self.origin + days, URGENT, next(self.numbers), last))
 
     def now(self) -> float:
         """The present, in ticks, or the end of the run if that has passed."""
@@ -98,7 +99,7 @@ class Agenda:
             time = self.origin + due / TICKS_A_DAY
             if time < self.env._now:
                 time = self.env._now
-            heappush(self._events, (time, priority, next(self._numbers), timer))
+            heappush(self.events, (time, priority, next(self.numbers), timer))
 
     def _finish(self, _: Timer) -> None:
         # The callbacks hold the engine in a circle of references, which would keep its arrays in memory.
@@ -111,22 +112,29 @@ class Agenda:
 
 
 class Series:
-    """Calls `action(item, tick)` for each of `items` at its time, with one timer for all of them."""
+    """Calls `action(item, tick)` for each of `items` at its rising `times`, with one timer for them all."""
 
-    __slots__ = ("_action", "_agenda", "_callbacks", "_items", "_priority", "_times")
+    __slots__ = ("_action", "_callbacks", "_entries", "_events", "_items")
 
     def __init__(
         self, agenda: Agenda, times: Array, items: Iterable[Any], priority: int, action: Callable[..., None]
     ) -> None:
-        self._agenda = agenda
-        self._times: Any = iter(np.append(times, np.inf).data)
-        self._items = iter(items)
-        self._priority = priority
+        times = times[: np.searchsorted(times, agenda.end)]
+        timer = Timer(agenda.env)
         self._action = action
         self._callbacks = agenda.calling(self._go_off)
-        agenda.set(Timer(agenda.env), next(self._times), priority, self._callbacks)
+        self._events = agenda.events
+        self._items: Iterator[tuple[Any, Any]] = zip(items, times.data, strict=False)
+        clock = np.maximum(agenda.origin + times / TICKS_A_DAY, agenda.env.now)
+        self._entries = zip(clock.data, repeat(priority), agenda.numbers, repeat(timer))
+        if len(times):
+            timer.callbacks = self._callbacks
+            heappush(self._events, next(self._entries))
 
     def _go_off(self, timer: Timer) -> None:
-        now = timer.due
-        self._agenda.set(timer, next(self._times), self._priority, self._callbacks)
-        self._action(next(self._items), now)
+        following = next(self._entries, None)
+        if following is not None:
+            timer.callbacks = self._callbacks
+            heappush(self._events, following)
+        item, now = next(self._items)
+        self._action(item, now)
