@@ -40,7 +40,7 @@ class BedAllocation:
         self.queue_of: list[BedQueue] = []
         self.stay = array("d")
         self.patience = array("d")
-        self.steps = array("q")
+        self.steps: list[int] = []
         self.requested = array("d")
         self.admitted = array("d")
         self.left = array("d")
@@ -77,7 +77,7 @@ class BedAllocation:
         self.queue_of += self.queues[patients.group, patients.ward].tolist()
         self.stay.frombytes(ticks_down(patients.stay).tobytes())
         self.patience.frombytes(ticks_up(patients.patience).tobytes())
-        self.steps.frombytes(patients.steps.astype(np.int64, copy=False).tobytes())
+        self.steps += patients.steps.tolist()
         for times in (self.requested, self.admitted, self.left):
             times.extend(array("d", [math.inf]) * count)
         self.bed_of.extend(array("q", [NO_BED]) * count)
@@ -160,15 +160,15 @@ class BedAllocation:
         self.queue_of[visit].ward.announce(happening, visit, now)
 
     def _end_stay(self, timer: Timer) -> None:
-        bed = timer.subject
+        bed, now = timer.subject, timer.due
         visit = bed.visit
         if self.outliers and visit in self.outliers:
-            self._forget_outlier(visit, timer.due)
+            self._forget_outlier(visit, now)
         if self.steps[visit] == 1:
-            self.left[visit] = timer.due
-            self._vacate(bed, timer.due)
+            self.left[visit] = now
+            self._vacate(bed, now)
         else:
-            self.request(visit + 1, timer.due, bed)
+            self.request(visit + 1, now, bed)
 
     def _note_outlier(self, happening: Happening, visit: int, now: float) -> None:
         if happening is Happening.ADMISSION:

@@ -53,6 +53,7 @@ def ticks_up(days: Any) -> Any:
 class Timer(simpy.Event):
     """An event that can be set again once it has gone off, which costs far less than a process."""
 
+    __slots__ = ("_ok", "_value", "callbacks", "due", "env", "subject")
     callbacks: Any
     due: float
 
@@ -137,4 +138,5 @@ class Series:
             timer.callbacks = self._callbacks
             heappush(self._events, following)
         item, now = next(self._items)
-        self._action(item, now)
+        action = self._action
+        action(item, now)
