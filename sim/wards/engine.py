@@ -11,10 +11,7 @@ from sim.wards.allocation import BedAllocation
 from sim.wards.beds import Unit
 from sim.wards.electives import ElectiveList
 from sim.wards.escalation import Escalator
-from sim.wards.flow import GAVE_UP as GAVE_UP
-from sim.wards.flow import TURNED_AWAY as TURNED_AWAY
-from sim.wards.flow import BedHistory, Moves
-from sim.wards.flow import Flow as Flow
+from sim.wards.flow import BedHistory, Flow, Moves
 from sim.wards.patients import Patients
 from sim.wards.plan import Plan
 from sim.wards.records import ListRecord
