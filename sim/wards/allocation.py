@@ -19,6 +19,7 @@ from sim.wards.flow import GAVE_UP, NO_BED, TURNED_AWAY
 from sim.wards.patients import Patients
 from sim.wards.plan import Plan
 from sim.wards.queues import BedQueue
+from sim.wards.retiming import Retiming
 from sim.wards.timers import END_OF_STAY, Agenda, Timer, ticks_down, ticks_up
 
 
@@ -46,6 +47,8 @@ class BedAllocation:
         self.left = array("d")
         self.bed_of = array("q")
 
+        timed = any(ward.discharges for ward in plan.network.wards.values())
+        self.retiming = Retiming(plan.calendar) if timed else None
         self.outliers: set[int] = set()
         """The visits that are waiting in another ward's bed to move back."""
         self.moves: list[tuple[int, float, int]] = []
@@ -80,6 +83,8 @@ class BedAllocation:
         self.steps += patients.steps.tolist()
         for times in (self.requested, self.admitted, self.left):
             times.extend(array("d", [math.inf]) * count)
+        if self.retiming is not None:
+            self.retiming.enrol(patients)
         self.bed_of.extend(array("q", [NO_BED]) * count)
         return before + patients.first
 
@@ -128,9 +133,10 @@ class BedAllocation:
         self.admitted[visit] = now
         self.bed_of[visit] = bed.number
         bed.visit = visit
-        self.agenda.set(
-            bed.timer, now + self.stay[visit], END_OF_STAY + self.steps[visit], self._on_end_of_stay
-        )
+        stay = self.stay[visit]
+        if self.retiming is not None:
+            stay = self.retiming.stay(visit, now, stay)
+        self.agenda.set(bed.timer, now + stay, END_OF_STAY + self.steps[visit], self._on_end_of_stay)
         if bed.bay.observers:
             bed.bay.unit.announce(Happening.ADMISSION, visit, now)
 

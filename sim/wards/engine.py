@@ -105,8 +105,11 @@ class Engine(BedAllocation):
         histories = [np.array(unit.history).T for unit in self.units]
         moved, moved_at, moved_to = np.reshape(self.moves, (-1, 3)).T
         referrals = {name: elective_list.record() for name, elective_list in self.lists.items()}
+        patients = self.batches[0].followed_by(self.batches[1:])
+        if self.retiming is not None:
+            patients = self.retiming.applied_to(patients)
         return Flow(
-            patients=_due_from_slots(self.batches[0].followed_by(self.batches[1:]), list(referrals.values())),
+            patients=_due_from_slots(patients, list(referrals.values())),
             days=plan.days if self.agenda.finished.triggered else self.agenda.now() / TICKS_A_DAY,
             requested=np.frombuffer(self.requested) / TICKS_A_DAY,
             admitted=np.frombuffer(self.admitted) / TICKS_A_DAY,

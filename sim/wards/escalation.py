@@ -11,7 +11,8 @@ from sim.wards.beds import Happening, Unit
 from sim.wards.records import EscalationRecord
 from sim.wards.timers import TICKS_A_DAY, Timer, ticks
 
-_FALLS = (Happening.DISCHARGE, Happening.LEFT_QUEUE)
+_MAY_RISE = (Happening.ADMISSION, Happening.JOINED_QUEUE, Happening.MOVED_BACK, Happening.BEDS_CHANGED)
+_MAY_FALL = (Happening.DISCHARGE, Happening.LEFT_QUEUE, Happening.BEDS_CHANGED)
 
 
 class EscalationStep:
@@ -45,7 +46,7 @@ class Escalator:
         self._on_stand_down = self._agenda.calling(self._stand_down)
         for watched in self._watched:
             watched.observers.append(self._observe)
-        self._look(now, may_have_risen=True)
+        self._look(now, Happening.BEDS_CHANGED)
 
     def pressure(self) -> tuple[float, int]:
         """The beds in use over those of the calendar, and the patients waiting."""
@@ -61,17 +62,16 @@ class Escalator:
     def _observe(self, happening: Happening, _: int, now: float) -> None:
         if happening is Happening.BEDS_CHANGED:
             self._record(now)
-        if happening is not Happening.ARRIVAL:
-            self._look(now, may_have_risen=happening not in _FALLS)
+        self._look(now, happening)
 
-    def _look(self, now: float, may_have_risen: bool) -> None:
+    def _look(self, now: float, happening: Happening) -> None:
         """Decide once the engine's step is complete. Closing also waits for the instant's arrivals."""
         for step in self.steps:
             if step.timer_is_set:
                 continue
-            if step.is_open:
+            if step.is_open and happening in _MAY_FALL:
                 self._set(step, max(now, step.may_close_from), timers.STAND_DOWN, self._on_stand_down)
-            elif may_have_risen and step.spec.opens(*self.pressure()):
+            elif not step.is_open and happening in _MAY_RISE and step.spec.opens(*self.pressure()):
                 self._set(step, now, timers.ESCALATION, self._on_review)
 
     def _set(self, step: EscalationStep, due: float, priority: int, callbacks: timers.Callbacks) -> None:

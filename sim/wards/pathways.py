@@ -131,7 +131,10 @@ class Pathways:
 
     def _covariates_of(self, i: int, person: Array) -> pd.DataFrame | None:
         table = self.covariates[i]
-        return None if table is None else table.iloc[person - self.bounds[i]]
+        if table is None:
+            return None
+        # With no columns only the number of rows matters, and a slice is far cheaper than a selection.
+        return table.iloc[person - self.bounds[i]] if len(table.columns) else table[: len(person)]
 
     def _route_given_days_spent(self, step: PathwayStep) -> None:
         """Where stays differ by destination, the days already spent say where a patient is bound."""

@@ -304,3 +304,17 @@ def test_a_network_with_a_list_is_saved_whole(tmp_path):
     model = network({"routine": {}, "urgent": {}}, ward, slots=5, weekdays="tue", backlog=backlog)
     model.save(tmp_path / "model.toml")
     assert Network.load(tmp_path / "model.toml") == model
+
+
+def test_those_who_waited_for_a_slot_or_a_bed_still_leave_at_the_hours_of_discharge():
+    afternoons = [{"hourly": [0] * 14 + [1] + [0] * 9}]
+    ward = {"beds": 8, "stay": {"gamma": {"mean": 4, "sd": 3}}, "discharges": afternoons}
+    model = network(
+        {"routine": {"rate": 0.5}, "emergency": {"rate": 1.5}}, ward, slots=4, backlog={"routine": [9]}
+    )
+    process = NetworkProcess(simpy.Environment(), model, days=300, rng=1)
+    process.env.run()
+    overnight = process.result().query("left // 1 > admitted // 1")
+    assert min((overnight["wait"] > 0).sum(), overnight["referred"].notna().sum()) > 50
+    assert set(overnight["left"] % 1 * 24 // 1) == {14}
+    np.testing.assert_allclose(overnight["left"] - overnight["admitted"], overnight["stay"], atol=1e-9)

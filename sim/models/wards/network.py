@@ -93,6 +93,8 @@ class Pathway(Spec):
             for name in reached([*first, *occupied], onward_routes(self.wards, group)):
                 if name in self.wards:
                     used.update([name, *(self.wards[name].care(group).overflow or ())])
+            if used.issuperset(self.wards):
+                break
         return [name for name in self.wards if name not in used]
 
     def cautions(self, occupied: Iterable[str] = ()) -> list[str]:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -68,7 +67,7 @@ class Branch:
             return np.asarray(self.weight * self.law.sf(days, self.exit))
         return self.weight * self.law.sf(days)
 
-    @cached_property
+    @property
     def share(self) -> float:
         """The chance that a visit takes this branch."""
         if self.exit and isinstance(self.law, StayLaw):
@@ -155,7 +154,8 @@ class Traffic:
         self.known = np.array([arrivals.rate is not None for arrivals in network.arrivals.values()])
         self._has_covariates, self._routed_by_exit = np.zeros((2, *shape), bool)
         for g, group in enumerate(network.arrivals):
-            cares = {name: ward.care(group) for name, ward in network.wards.items() if ward.care(group).stay}
+            cares = {name: ward.care(group) for name, ward in network.wards.items()}
+            cares = {name: care for name, care in cares.items() if care.stay}
             self._add_class(network, g, group, cares)
             if any(care.next_after for care in cares.values()):
                 routes = averaged_routes(cares, list(network.wards), self.entry[g], self.onward[g])

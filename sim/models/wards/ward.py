@@ -51,11 +51,13 @@ class Ward(Care, Beds):
         if group not in self.classes:
             return self
         own = self.classes[group]
-        keys = {key: getattr(self, key) for key in Care.model_fields}
+        unset = [
+            key for key, value in vars(own).items() if value is None or (type(value) is dict and not value)
+        ]
+        inherited = {key: getattr(self, key) for key in unset}
+        # The ward's exceptions to its stay and to its route go with that stay and that route.
         if own.stay:
-            # The ward's stays by destination are exceptions to the ward's stay, and go with it.
-            keys["stay_before"] = {}
+            inherited.pop("stay_before", None)
         if own.next:
-            keys["next_after"] = {}
-        keys |= {key: value for key, value in own if value is not None and value != {}}
-        return Care.model_construct(**keys)
+            inherited.pop("next_after", None)
+        return own.model_copy(update=inherited)
