@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import simpy
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sim import NetworkProcess, simulate_network, strategies
+from sim import CohortProcess, JointCohort, NetworkProcess, simulate_network, strategies
 from sim.models import InputError, Network, PhaseType
 
 pytestmark = pytest.mark.filterwarnings("ignore:No patient can reach")
@@ -195,3 +195,28 @@ def test_a_process_opens_beds_while_the_queue_is_long():
     env.run(process.finished)
     assert process.result()["admitted"].tolist() == [0, 2, 2, 3]
     assert [(patient, time) for patient, _, time in changes] == [(2, 1), (3, 2), (2, 2), (3, 2)]
+
+
+@settings(max_examples=5)
+@given(strategies.cohort_models(), strategies.joint_models())
+def test_the_three_simulators_share_an_environment_and_each_gives_what_it_gives_alone(claims, joint):
+    makers = [
+        lambda env: NetworkProcess(env, BUSY, days=40, rng=1),
+        lambda env: CohortProcess(env, claims, people=5, follow_up=30, rng=1),
+        lambda env: JointCohort(env, joint, 5, rng=1),
+    ]
+
+    def tables(process):
+        result = process.result()
+        if isinstance(process, NetworkProcess):
+            return [result]
+        return [result.people, result.events if isinstance(process, CohortProcess) else result.measurements]
+
+    shared = simpy.Environment()
+    together = [make(shared) for make in makers]
+    shared.run(shared.all_of([process.finished for process in together]))
+    for make, process in zip(makers, together, strict=True):
+        env = simpy.Environment()
+        alone = make(env)
+        env.run(alone.finished)
+        assert all(a.equals(b) for a, b in zip(tables(process), tables(alone), strict=True))
