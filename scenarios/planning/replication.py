@@ -15,7 +15,7 @@ from scenarios.planning.totals import Block, Totals
 from sim.core.spec import Array
 from sim.core.streams import Streams
 from sim.models.wards.targets import Target
-from sim.wards.engine import run_flow
+from sim.wards.engine import simulate_flow
 from sim.wards.flow import Flow
 from sim.wards.patients import Patients, draw_patients
 from sim.wards.plan import Plan
@@ -54,7 +54,7 @@ class Run:
     def flow(self, streams: Streams) -> tuple[Flow, Array]:
         """What became of one replication's patients, and the totals of its cohorts."""
         patients, cohort_totals = self.patients(streams)
-        return run_flow(self.plan, patients), cohort_totals
+        return simulate_flow(self.plan, patients), cohort_totals
 
     def visits(self, streams: Streams) -> pd.DataFrame:
         """One replication's table of visits."""

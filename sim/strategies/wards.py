@@ -6,7 +6,9 @@ from typing import Any
 import pandas as pd
 from hypothesis import strategies as st
 
-from sim.models.wards.network import HOME, UNLIMITED, Network
+from sim.models.wards.beds import UNLIMITED
+from sim.models.wards.care import HOME
+from sim.models.wards.network import Network
 from sim.strategies.stays import phase_types
 from sim.strategies.values import (
     draw_optional,

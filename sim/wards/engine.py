@@ -134,7 +134,7 @@ def _due_from_slots(patients: Patients, lists: list[ListRecord]) -> Patients:
     return replace(patients, due=patients.due + delay[patients.person])
 
 
-def run_flow(plan: Plan, patients: Patients) -> Flow:
+def simulate_flow(plan: Plan, patients: Patients) -> Flow:
     """Take `patients` through `plan` to its end, in an environment of their own."""
     env = simpy.Environment(0.0 - plan.warm_up)
     engine = Engine(env, plan, patients)

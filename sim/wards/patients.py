@@ -16,7 +16,7 @@ from sim.wards.arrivals import AtStart, Intake, draw_arrivals
 from sim.wards.census import census_intakes
 from sim.wards.pathways import Pathways
 from sim.wards.plan import Plan
-from sim.wards.stays import Adjust as Adjust
+from sim.wards.stays import Adjust
 from sim.wards.timed_pathways import TimedPathways
 
 

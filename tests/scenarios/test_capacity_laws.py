@@ -149,12 +149,12 @@ def test_the_checks_fail_a_simulator_whose_stays_are_too_long(monkeypatch):
     assert checks.query("mcse > 0")["passed"].tolist() == [False] * 5
 
 
-def one_bed_more(plan, patients, run_flow):
-    return run_flow(with_medical_beds(plan, 61), patients)
+def one_bed_more(plan, patients, simulate_flow):
+    return simulate_flow(with_medical_beds(plan, 61), patients)
 
 
-def one_bed_fewer(plan, patients, run_flow):
-    return run_flow(with_medical_beds(plan, 59), patients)
+def one_bed_fewer(plan, patients, simulate_flow):
+    return simulate_flow(with_medical_beds(plan, 59), patients)
 
 
 def with_medical_beds(plan, beds):
@@ -162,8 +162,8 @@ def with_medical_beds(plan, beds):
     return Plan(plan.network.replace(wards=wards), plan.days)
 
 
-def early_discharges(plan, patients, run_flow):
-    flow = run_flow(plan, dataclasses.replace(patients, stay=0.99 * patients.stay))
+def early_discharges(plan, patients, simulate_flow):
+    flow = simulate_flow(plan, dataclasses.replace(patients, stay=0.99 * patients.stay))
     return dataclasses.replace(flow, patients=patients)
 
 
@@ -176,7 +176,9 @@ def early_discharges(plan, patients, run_flow):
     ],
 )
 def test_a_wrong_simulator_fails_the_checks_of_winter_pressure(monkeypatch, simulator, failed):
-    monkeypatch.setattr(replication, "run_flow", functools.partial(simulator, run_flow=replication.run_flow))
+    monkeypatch.setattr(
+        replication, "simulate_flow", functools.partial(simulator, simulate_flow=replication.simulate_flow)
+    )
     outcome = scenarios.run("winter-pressure", replications=2, set={"what_if": {}}, workers=1)
     assert outcome.checks.query("not passed")["name"].tolist() == [failed]
 

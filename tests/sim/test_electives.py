@@ -17,7 +17,7 @@ from sim.models.wards.list_theory import (
     target_list_size,
 )
 from sim.models.wards.periods import DEFAULT_START, RunDays
-from sim.wards.engine import run_flow
+from sim.wards.engine import simulate_flow
 from sim.wards.patients import draw_patients
 from sim.wards.plan import Plan
 
@@ -162,7 +162,7 @@ def test_ciws_slotted_service_agrees_patient_by_patient(beds):
     model = network(rates, ward, slots=12, **keys)
     plan = Plan(model, 1000)
     patients = draw_patients(plan, Streams(1))
-    flow = run_flow(plan, patients)
+    flow = simulate_flow(plan, patients)
     gaps = {
         name: [ciw.dists.Sequential([*np.diff(patients.arrived[patients.group == g], prepend=0), np.inf])]
         for g, name in enumerate(rates)
@@ -184,7 +184,9 @@ def test_ciws_slotted_service_agrees_patient_by_patient(beds):
 
 def replicated(model, days, runs, warm_up=0):
     plan = Plan(model, days, warm_up)
-    return [run_flow(plan, draw_patients(plan, Streams(1, run))).referrals["list"] for run in range(runs)]
+    return [
+        simulate_flow(plan, draw_patients(plan, Streams(1, run))).referrals["list"] for run in range(runs)
+    ]
 
 
 def assert_means(samples, truth):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sim import NetworkProcess, Streams, simulate_network, strategies
 from sim.models import InputError, Network
-from sim.wards.engine import run_flow
+from sim.wards.engine import simulate_flow
 from sim.wards.patients import draw_patients
 from sim.wards.plan import Plan
 
@@ -107,7 +107,7 @@ def test_escalation_agrees_with_its_markov_chain():
     plan = Plan(Network.parse({"arrivals": {"p": {"rate": 4, "to": "w"}}, "wards": {"w": ward}}), 500, 30)
     seen = []
     for run in range(60):
-        flow = run_flow(plan, draw_patients(plan, Streams(1, run)))
+        flow = simulate_flow(plan, draw_patients(plan, Streams(1, run)))
         waiting_days = np.sum(np.clip(flow.admitted, 0, 500) - np.clip(flow.requested, 0, 500))
         use = flow.escalations["w"].totals()
         seen.append(np.array([waiting_days, use.days, use.openings]) / 500)

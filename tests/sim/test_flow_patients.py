@@ -8,7 +8,7 @@ from scipy import integrate, linalg, stats
 from sim import simulate_network, simulate_stays
 from sim.core.streams import Streams
 from sim.models import InputError, Network, PhaseType
-from sim.wards.engine import run_flow
+from sim.wards.engine import simulate_flow
 from sim.wards.patients import draw_patients
 from sim.wards.plan import Plan
 
@@ -153,7 +153,7 @@ def test_changing_arrivals_into_unlimited_beds_give_the_poisson_occupancy_of_the
     )
     seen, plan = [], Plan(ward, 13.5)
     for seed in range(runs):
-        flow = run_flow(plan, draw_patients(plan, Streams(seed)))
+        flow = simulate_flow(plan, draw_patients(plan, Streams(seed)))
         seen.append([np.sum((flow.admitted <= day) & (flow.left > day)) for day in days])
     for counts, mean in zip(np.transpose(seen), solution.y.sum(axis=0), strict=True):
         assert near(counts.sum(), runs * mean)

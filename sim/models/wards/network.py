@@ -10,17 +10,21 @@ from sim.core.errors import InputError, suggest
 from sim.core.keys import join_key
 from sim.core.spec import Spec
 from sim.models.model import Model, Slot
-from sim.models.wards.arrivals import Arrivals as Arrivals
-from sim.models.wards.beds import UNLIMITED as UNLIMITED
-from sim.models.wards.beds import Beds as Beds
-from sim.models.wards.care import HOME as HOME
-from sim.models.wards.care import Care as Care
-from sim.models.wards.care import Names
+from sim.models.wards.arrivals import Arrivals
+from sim.models.wards.beds import UNLIMITED
+from sim.models.wards.care import HOME, Care, Names
 from sim.models.wards.discharges import Delay
 from sim.models.wards.drift import Drift
 from sim.models.wards.periods import Period, RunDays
-from sim.models.wards.routes import A_PLACE, check_care, check_exits, check_pathway, onward_routes, reached
-from sim.models.wards.routes import require as require
+from sim.models.wards.routes import (
+    A_PLACE,
+    check_care,
+    check_exits,
+    check_pathway,
+    onward_routes,
+    reached,
+    require,
+)
 from sim.models.wards.timetable import Intensity
 from sim.models.wards.waiting_list import WaitingList
 from sim.models.wards.ward import Pool, Ward

@@ -8,10 +8,9 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from sim.core.clock import YEAR as YEAR
+from sim.core.clock import YEAR
 from sim.core.errors import InputError
 from sim.core.spec import Array, NonNegative, Spec
-from sim.models.wards.beds import MAX_BEDS as MAX_BEDS
 from sim.models.wards.drift import Drift
 from sim.models.wards.periods import Period, change_points, weekday_of
 
