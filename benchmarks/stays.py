@@ -12,14 +12,13 @@ import pandas as pd
 import scenarios
 from estimators import aalen_johansen, fit_phase_type
 from sim.models import PhaseType
-from sim.wards.phases import walk_phases
 
 COXIAN = PhaseType.coxian([0.9, 0.2, 0.04], [0.05, 0.15, 0.08, 0.025])
 
 
 def coxian_stays(n, nights=False):
     rng = np.random.default_rng(n)
-    los = walk_phases(COXIAN, pd.DataFrame(index=range(n)), rng)[0]
+    los = COXIAN.draw(pd.DataFrame(index=range(n)), rng)[0]
     return pd.DataFrame({"los": np.floor(los + rng.random(n)) if nights else los})
 
 

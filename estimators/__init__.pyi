@@ -1,6 +1,8 @@
 from .core.fit import Fit as Fit
 from .core.fit import min_cell as min_cell
 from .evaluation.aalen_johansen import aalen_johansen as aalen_johansen
+from .evaluation.stay_agreement import stay_curves as stay_curves
+from .evaluation.stay_figures import summarise_stays as summarise_stays
 from .joint.accuracy import prediction_accuracy as prediction_accuracy
 from .joint.accuracy import score_survival as score_survival
 from .joint.bayes import Posterior as Posterior
@@ -20,3 +22,5 @@ from .mortality.estimator import compare_mortality as compare_mortality
 from .mortality.estimator import fit_mortality as fit_mortality
 from .mortality.predictor import MortalityFit as MortalityFit
 from .phase_type.estimator import fit_phase_type as fit_phase_type
+from .stays.estimator import NoStayModel as NoStayModel
+from .stays.estimator import fit_stays as fit_stays

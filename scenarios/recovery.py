@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from scenarios.checks.check import Check
-from scenarios.checks.measuring import BIAS_IN_SE as BIAS_IN_SE
 from scenarios.checks.measuring import Measured, measure, recovery_checks
 from scenarios.checks.measuring import converged as converged
 from scenarios.checks.performance import standardised_bias

@@ -203,8 +203,11 @@ def _is_finite(score: Score) -> bool:
     )
 
 
-def _zero_likelihood(where: str) -> InputError:
-    return InputError(f"The likelihood is zero {where}.", "Check that the model allows these data.")
+class ZeroLikelihood(InputError):
+    """The model gives the data no chance where the search starts."""
+
+    def __init__(self, where: str) -> None:
+        super().__init__(f"The likelihood is zero {where}.", "Check that the model allows these data.")
 
 
 def explore(
@@ -219,7 +222,7 @@ def explore(
     reached = [local_maximum(objective, start, bounds, tolerance=tolerance, steps=steps) for start in starts]
     points = [point for point in reached if _is_finite(point.score)]
     if not points:
-        raise _zero_likelihood("from every start")
+        raise ZeroLikelihood("from every start")
     return sorted(points, key=lambda point: -point.score.value)
 
 
@@ -309,7 +312,7 @@ def maximise(
         point = local_maximum(objective, start, bounds, curvature=curvature)
         point = _snap_to_bounds(objective, point, bounds)
         if not _is_finite(point.score):
-            raise _zero_likelihood("at the start")
+            raise ZeroLikelihood("at the start")
         observed = information(point) if information else observed_information(objective, point, bounds)
         eigen = _Eigensystem(np.nan_to_num(observed), point, bounds)
         converged = eigen.decrement() < 30 * TOLERANCE and not eigen.is_saddle

@@ -8,6 +8,16 @@ CENSORED = -1
 """The cause of someone whose follow-up ended without an event."""
 
 
+def risk_sets(exit: Array, cause: Array, entry: Array | None, causes: int) -> tuple[Array, Array, Array]:
+    """The times of events, the events at each by cause, and how many were at risk then."""
+    had_event = cause != CENSORED
+    event_times, position = np.unique(exit[had_event], return_inverse=True)
+    cells = position * causes + cause[had_event]
+    events = np.bincount(cells, minlength=len(event_times) * causes).reshape(len(event_times), causes)
+    entered = len(exit) if entry is None else np.searchsorted(np.sort(entry), event_times, "right")
+    return event_times, events, entered - np.searchsorted(np.sort(exit), event_times)
+
+
 def cumulative_incidence(
     exit: Array, cause: Array, times: Array, entry: Array | None = None, causes: int | None = None
 ) -> tuple[Array, Array]:
@@ -20,12 +30,8 @@ def cumulative_incidence(
     causes: how many causes there are. By default, as many as `cause` has.
     """
     causes = int(cause.max()) + 1 if causes is None else causes
-    had_event = cause != CENSORED
-    event_times, position = np.unique(exit[had_event], return_inverse=True)
-    cells = position * causes + cause[had_event]
-    events = np.bincount(cells, minlength=len(event_times) * causes).reshape(len(event_times), causes)
-    entered = len(exit) if entry is None else np.searchsorted(np.sort(entry), event_times, "right")
-    at_risk = (entered - np.searchsorted(np.sort(exit), event_times))[:, None].astype(float)
+    event_times, events, counts = risk_sets(exit, cause, entry, causes)
+    at_risk = counts[:, None].astype(float)
     all_events = events.sum(axis=1, keepdims=True)
     event_free = np.cumprod(np.vstack([[1], 1 - all_events / at_risk]), axis=0)[:-1]
     incidence = np.cumsum(event_free * events / at_risk, axis=0)

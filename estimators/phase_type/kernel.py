@@ -1,9 +1,10 @@
 """The phase-type log-likelihood and each stay's score, compiled.
 
-A *state* holds, for each phase, the chance of being in it, and then its derivatives: by each phase's
-total rate, by each rate between phases, and by each entry hazard. Patients with the same covariates form a
-group, whose state moves along their sorted stays. Within a cell of time it moves by uniformisation; between
-cells by a ladder of squared matrices, so that stiff rates cost only their logarithm. No eigenvalue is needed.
+A *state* has a block for each phase: the chance of being in it, and then that chance's derivatives by each
+phase's total rate, by each rate between phases, and by each entry hazard. Patients with the same covariates
+form a group, whose state moves along their sorted stays. Time is cut into cells. Within a cell the state
+moves by uniformisation; between cells by repeated squares of a cell's transition matrix, so that stiff rates
+cost only their logarithm. No eigenvalue is needed.
 """
 
 import math
@@ -11,50 +12,51 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estimators.core.stay_observations import CENSORED, ENDED, POINT, RAMP, TRIANGLE, Observations
 from sim.core.compiling import inline, kernel
 from sim.core.spec import Array
 
-# How a recorded stay is spread over the true time that follows `time`.
-POINT, UNIFORM, TRIANGLE, RAMP = range(4)
-CENSORED = -1
-MOST_JUMPS, MOST_TERMS, LEVELS = 600, 900, 48
-
-
-class Sample(NamedTuple):
-    """Distinct stays, sorted by group and time. Group g has rows `first[g]` to `first[g + 1]`."""
-
-    time: Array
-    outcome: Array
-    weight: Array
-    first: Array
-    window: Array
-    case: Array
-    covariates: Array
-    width: float
+MOST_JUMPS = 600
+MOST_TERMS = 900
+MOST_SQUARES = 48
 
 
 class Wiring(NamedTuple):
-    """Intensities are the routes' rates (those between phases first), and then the entry hazards.
-
-    Parameter j sets intensity j to `floor[j] * expm1(x[j])`: its logarithm, except that zero can be reached.
-    A tie (parameter, intensity, column) multiplies that intensity by exp(parameter * covariate).
-    """
+    """A structure as arrays. Its intensities are the routes' rates, and then the entry hazards."""
 
     phases: int
     internal: int
+    """How many of the routes, at the front, lead to another phase."""
     routes: Array
     """Source phase, and target phase or exit."""
     hazards: Array
     """Case and phase, in the order in which they take their patients."""
     rest: Array
+    """For each case, the phase that takes those whom the hazards leave."""
     floor: Array
+    """Parameter j sets intensity j to `floor[j] * expm1(x[j])`: a logarithm, but zero can be reached."""
     ties: Array
+    """Each (parameter, intensity, column) multiplies that intensity by exp(parameter * covariate)."""
+
+
+def group_starts(data: Observations) -> Array:
+    """The rows that start a run of rising times with one kind of patient and window, and then the end."""
+    is_new = (np.diff(data.case) != 0) | (np.diff(data.window) != 0) | (np.diff(data.time) < 0)
+    is_new |= np.any(np.diff(data.covariates, axis=0) != 0, axis=1)
+    return np.concatenate([[0], np.flatnonzero(is_new) + 1, [len(data.time)]])
+
+
+@inline
+def _scale(result: Array, values: Array, factor: float) -> None:
+    for d in range(len(values)):
+        result[d] = values[d] * factor
 
 
 @inline
 def _poisson(weights: Array, mean: float, fewest: int) -> int:
     """Fills in the Poisson weights that matter, and returns their number, which is a multiple of four."""
-    weights[0], n = math.exp(-mean), 1
+    weights[0] = math.exp(-mean)
+    n = 1
     while n < fewest or n <= mean or weights[n - 1] > 1e-14 or n % 4:
         weights[n] = weights[n - 1] * (mean / n)
         n += 1
@@ -66,192 +68,280 @@ def _mix(
     result: Array, powers: Array, known: int, weights: Array, terms: int, chain: Array, moves: Array
 ) -> int:
     """`result` is the weighted sum of the states after 0, 1, ... jumps, of which `known` are in `powers`."""
-    phases, size = len(chain) - len(moves) - 1, len(result)
-    width = size // phases
+    phases = len(chain) - len(moves) - 1
+    size = len(result)
+    block = size // phases
     for n in range(known, terms):
+        # Unsigned indices spare the check for a negative one, which would stop the loops vectorising.
         for i in range(phases):
-            stay, at = chain[i], np.uint64(i * width)
-            for d in range(np.uint64(width)):
+            stay = chain[i]
+            at = np.uint64(i * block)
+            for d in range(np.uint64(block)):
                 powers[n, at + d] = stay * powers[n - 1, at + d]
-            powers[n, i * width + 1 + i] -= chain[-1] * powers[n - 1, at]
+            powers[n, i * block + 1 + i] -= chain[-1] * powers[n - 1, at]
         for e in range(len(moves)):
             move = chain[phases + e]
-            source, target = np.uint64(moves[e, 0] * width), np.uint64(moves[e, 1] * width)
-            for d in range(np.uint64(width)):
+            source = np.uint64(moves[e, 0] * block)
+            target = np.uint64(moves[e, 1] * block)
+            for d in range(np.uint64(block)):
                 powers[n, target + d] += move * powers[n - 1, source + d]
-            powers[n, moves[e, 1] * width + 1 + phases + e] += chain[-1] * powers[n - 1, source]
+            powers[n, moves[e, 1] * block + 1 + phases + e] += chain[-1] * powers[n - 1, source]
     for d in range(size):
         result[d] = 0
     for n in range(terms // 4):
-        a, b, c, f = weights[4 * n], weights[4 * n + 1], weights[4 * n + 2], weights[4 * n + 3]
+        first, second, third, fourth = (
+            weights[4 * n],
+            weights[4 * n + 1],
+            weights[4 * n + 2],
+            weights[4 * n + 3],
+        )
         for d in range(size):
             result[d] += (
-                a * powers[4 * n, d]
-                + b * powers[4 * n + 1, d]
-                + c * powers[4 * n + 2, d]
-                + f * powers[4 * n + 3, d]
+                first * powers[4 * n, d]
+                + second * powers[4 * n + 1, d]
+                + third * powers[4 * n + 2, d]
+                + fourth * powers[4 * n + 3, d]
             )
     return max(known, terms)
 
 
 @kernel
-def _through(result: Array, state: Array, rung: Array) -> float:
-    """`result` is the state after one rung of the ladder, by the product rule. Returns its mass."""
-    phases = len(rung)
-    width, mass = len(state) // phases, 0.0
+def _multiply(result: Array, state: Array, matrix: Array) -> float:
+    """`result` is the state times a transition matrix, by the product rule. Returns its total chance."""
+    phases = len(matrix)
+    block = len(state) // phases
+    mass = 0.0
     for j in range(phases):
-        for d in range(width):
+        for d in range(block):
             total = 0.0
             for i in range(phases):
-                total += state[i * width + d] * rung[i, j * width] + state[i * width] * rung[i, j * width + d]
-            result[j * width + d] = total if d else total / 2
-        mass += result[j * width]
+                total += state[i * block + d] * matrix[i, j * block]
+                total += state[i * block] * matrix[i, j * block + d]
+            result[j * block + d] = total if d else total / 2
+        mass += result[j * block]
     return mass
 
 
 @inline
-def _scale(result: Array, values: Array, factor: float) -> None:
-    for d in range(len(values)):
-        result[d] = values[d] * factor
+def _apply_effects(multiplier: Array, x: Array, ties: Array, covariates: Array, row: int) -> None:
+    """What one row's covariates multiply each intensity by."""
+    for j in range(len(multiplier)):
+        multiplier[j] = 0
+    for t in range(len(ties)):
+        multiplier[ties[t, 1]] += x[ties[t, 0]] * covariates[row, ties[t, 2]]
+    for j in range(len(multiplier)):
+        multiplier[j] = math.exp(multiplier[j]) if multiplier[j] else 1.0
+
+
+@inline
+def _uniformise(chain: Array, rate: Array, routes: Array, phases: int) -> float:
+    """`chain` is the chances of staying, those of each move, and the mean time between jumps.
+
+    Returns the rate of jumps, which is that of the fastest phase.
+    """
+    fastest = 1e-12
+    for i in range(phases):
+        chain[i] = 0
+    for e in range(len(routes)):
+        chain[routes[e, 0]] += rate[e]
+        fastest = max(fastest, chain[routes[e, 0]])
+    for i in range(phases):
+        chain[i] = 1 - chain[i] / fastest
+    for e in range(len(chain) - phases - 1):
+        chain[phases + e] = rate[e] / fastest
+    chain[-1] = 1 / fastest
+    return fastest
+
+
+@inline
+def _enter(state: Array, rate: Array, hazards: Array, rest: int, case: int, phases: int) -> None:
+    """The state at admission: each of the case's hazards takes its share, and phase `rest` the others."""
+    block = len(state) // phases
+    for d in range(len(state)):
+        state[d] = 0
+    left = 1.0
+    for h in range(len(hazards) + 1):
+        if h == len(hazards):
+            at = rest * block
+            passed = 0.0
+        elif hazards[h, 0] == case:
+            at = hazards[h, 1] * block
+            passed = left * math.exp(-rate[len(rate) - len(hazards) + h])
+        else:
+            continue
+        state[at] = left - passed
+        left = passed
+        for earlier in range(min(h + 1, len(hazards))):
+            if hazards[earlier, 0] == case:
+                state[at + block - len(hazards) + earlier] = passed if earlier == h else -state[at]
+
+
+@inline
+def _integrate(weights: Array, terms: int, fastest: float) -> None:
+    """Turns the weights of the state at a time into those of its integral up to that time."""
+    tail = 0.0
+    for n in range(terms - 1, -1, -1):
+        weight = weights[n]
+        weights[n] = tail / fastest
+        tail += weight
+
+
+@inline
+def _first_square(
+    squares: Array, powers: Array, weights: Array, terms: int, chain: Array, moves: Array
+) -> None:
+    """The transition matrix of one cell, whose Poisson `weights` are given."""
+    phases = squares.shape[1]
+    for i in range(phases):
+        _scale(powers[0], powers[0], 0.0)
+        powers[0, i * (squares.shape[2] // phases)] = 1.0
+        _mix(squares[0, i], powers, min(phases, 1), weights, terms, chain, moves)
+
+
+@inline
+def _next_square(squares: Array, log_scales: Array, level: int) -> None:
+    """The square of the matrix below `level`, scaled so that it does not underflow."""
+    mass = 0.0
+    for i in range(squares.shape[1]):
+        mass = max(mass, _multiply(squares[level, i], squares[level - 1, i], squares[level - 1]))
+    for i in range(squares.shape[1]):
+        _scale(squares[level, i], squares[level, i], 1 / mass)
+    log_scales[level] = 2 * log_scales[level - 1] + math.log(mass)
+
+
+@inline
+def _outcome_chance(
+    by_rate: Array, state: Array, outcome: int, rate: Array, routes: Array, ends: Array, sums: Array
+) -> float:
+    """The density of an exit, or the chance of still being in. `by_rate` gets its logarithm's derivatives."""
+    phases = len(ends)
+    block = len(sums)
+    hazards = len(rate) - len(routes)
+    internal = block - hazards - phases - 1
+    for i in range(phases):
+        ends[i] = outcome <= CENSORED
+    for e in range(internal, len(routes)):
+        if routes[e, 1] == outcome:
+            ends[routes[e, 0]] = rate[e]
+    for d in range(block):
+        total = 0.0
+        for i in range(phases):
+            total += ends[i] * state[i * block + d]
+        sums[d] = total
+    for e in range(len(routes)):
+        direct = 0.0
+        if e < internal:
+            direct = sums[1 + phases + e]
+        elif routes[e, 1] == outcome:
+            direct = state[routes[e, 0] * block]
+        by_rate[e] = (sums[1 + routes[e, 0]] + direct) / sums[0]
+    for h in range(hazards):
+        by_rate[len(routes) + h] = sums[block - hazards + h] / sums[0]
+    return float(sums[0])
+
+
+@inline
+def _add_score(gradient: Array, information: Array, own: Array, weight: float) -> None:
+    for j in range(len(own)):
+        gradient[j] += weight * own[j]
+        weighted = abs(weight) * own[j]
+        for other in range(j + 1):
+            information[j, other] += weighted * own[other]
 
 
 @kernel
-def score(x: Array, sample: Sample, wiring: Wiring) -> tuple[float, Array, Array]:
-    """The log-likelihood, its gradient, and the summed outer products of the stays' scores."""
+def score(x: Array, data: Observations, first: Array, wiring: Wiring) -> tuple[float, Array, Array]:
+    """The log-likelihood, its gradient, and the summed outer products of the stays' scores.
+
+    Group g has the rows from `first[g]` to `first[g + 1]`.
+    """
+    time, window, outcome, weight, case, covariates, width = data
     phases, internal, routes, hazards, rest, floor, ties = wiring
-    time, outcome, weight, first, window, case, covariates, span = sample
-    entries, moves = 1 + phases + internal, routes[:internal]
-    # Not a literal 1, for which numba would compile `_mix` a second time.
-    width, start_only = entries + len(hazards), min(phases, 1)
-    state, moved, powers = (
-        np.zeros(phases * width),
-        np.zeros(phases * width),
-        np.empty((MOST_TERMS, phases * width)),
-    )
-    ladder, ladder_log = np.empty((LEVELS, phases, phases * width)), np.zeros(LEVELS)
-    weights, chain, ends = np.zeros(MOST_TERMS), np.zeros(entries), np.zeros(phases)
-    base, multiplier, rate = np.zeros(len(floor)), np.zeros(len(floor)), np.zeros(len(floor))
-    slopes, by_rate, own = np.zeros(width), np.zeros(len(floor)), np.zeros(len(x))
-    value, gradient, information = 0.0, np.zeros(len(x)), np.zeros((len(x), len(x)))
+    moves = routes[:internal]
+    block = 1 + phases + internal + len(hazards)
+    state = np.zeros(phases * block)
+    moved = np.zeros(phases * block)
+    powers = np.empty((MOST_TERMS, phases * block))
+    powers[0] = 0
+    squares = np.empty((MOST_SQUARES, phases, phases * block))
+    log_scales = np.zeros(MOST_SQUARES)
+    weights = np.zeros(MOST_TERMS)
+    chain = np.zeros(phases + internal + 1)
+    ends = np.zeros(phases)
+    sums = np.zeros(block)
+    base = np.zeros(len(floor))
+    multiplier = np.zeros(len(floor))
+    rate = np.zeros(len(floor))
+    by_rate = np.zeros(len(floor))
+    own = np.zeros(len(x))
+    value = 0.0
+    gradient = np.zeros(len(x))
+    information = np.zeros((len(x), len(x)))
     for j in range(len(floor)):
         base[j] = floor[j] * math.expm1(x[j])
 
-    for g in range(len(window)):
+    for g in range(len(first) - 1):
+        start = first[g]
+        _apply_effects(multiplier, x, ties, covariates, start)
         for j in range(len(floor)):
-            multiplier[j] = 0
-        for t in range(len(ties)):
-            multiplier[ties[t, 1]] += x[ties[t, 0]] * covariates[g, ties[t, 2]]
-        for j in range(len(floor)):
-            multiplier[j] = math.exp(multiplier[j]) if multiplier[j] else 1.0
             rate[j] = base[j] * multiplier[j]
-
-        # The uniformised chain: chances of staying, chances of each move, and the mean time between jumps.
-        fastest = 1e-12
-        for i in range(phases):
-            chain[i] = 0
-        for e in range(len(routes)):
-            chain[routes[e, 0]] += rate[e]
-            fastest = max(fastest, chain[routes[e, 0]])
-        for i in range(phases):
-            chain[i] = 1 - chain[i] / fastest
-        for e in range(internal):
-            chain[phases + e] = rate[e] / fastest
-        chain[-1] = 1 / fastest
-        too_fast = window[g] != POINT and fastest * span > MOST_JUMPS
-        if too_fast or not fastest * time[first[g + 1] - 1] < 2.0**LEVELS:
+        fastest = _uniformise(chain, rate, routes, phases)
+        too_fast = window[start] != POINT and fastest * width > MOST_JUMPS
+        if too_fast or not fastest * time[first[g + 1] - 1] < 2.0**MOST_SQUARES:
             return -math.inf, gradient, information
-
-        for d in range(len(state)):
-            state[d] = 0
-        left = 1.0
-        for h in range(len(hazards) + 1):
-            if h == len(hazards) or hazards[h, 0] == case[g]:
-                at = (rest[case[g]] if h == len(hazards) else hazards[h, 1]) * width
-                passed = 0.0 if h == len(hazards) else left * math.exp(-rate[len(routes) + h])
-                state[at], left = left - passed, passed
-                for earlier in range(min(h + 1, len(hazards))):
-                    if hazards[earlier, 0] == case[g]:
-                        state[at + entries + earlier] = passed if earlier == h else -state[at]
+        _enter(state, rate, hazards, rest[case[start]], case[start], phases)
 
         # Integrating over the window commutes with moving on, so it is done once, at the start.
-        for _ in range(2 if window[g] == TRIANGLE else min(window[g], 1)):
-            terms = _poisson(weights, fastest * span, phases + 5)
-            for _ in range(2 if window[g] == RAMP else 1):
-                tail = 0.0
-                for n in range(terms - 1, -1, -1):
-                    tail, weights[n] = tail + weights[n], tail / fastest
+        for _ in range(2 if window[start] == TRIANGLE else min(window[start], 1)):
+            terms = _poisson(weights, fastest * width, phases + 5)
+            _integrate(weights, terms, fastest)
+            if window[start] == RAMP:
+                _integrate(weights, terms, fastest)
             _scale(powers[0], state, 1.0)
-            _mix(state, powers, start_only, weights, terms, chain, moves)
+            # Not a literal 1, for which numba would compile `_mix` a second time.
+            _mix(state, powers, min(phases, 1), weights, terms, chain, moves)
 
-        # Short cells make each stay cheap, and long ones spare a small group the ladder.
-        jumps = min(max(256 / (first[g + 1] - first[g]), 1.0), 32.0)
-        cell, levels, known, log_scale = 0, 0, 0, 0.0
-        for row in range(first[g], first[g + 1]):
-            steps, level = int(time[row] * fastest / jumps) - cell, 0
+        # Short cells make each stay cheap, and long ones spare a small group the squaring.
+        jumps = min(max(256 / (first[g + 1] - start), 1.0), 32.0)
+        cell = known_squares = known_powers = 0
+        log_scale = 0.0
+        for row in range(start, first[g + 1]):
+            steps = int(time[row] * fastest / jumps) - cell
             cell += steps
+            level = 0
             while steps:
-                if level == levels:
-                    mass = 0.0
-                    for i in range(phases):
-                        if level == 0:
-                            _scale(powers[0], state, 0.0)
-                            powers[0, i * width], mass = 1.0, 1.0
-                            _mix(
-                                ladder[0, i],
-                                powers,
-                                1,
-                                weights,
-                                _poisson(weights, jumps, phases + 3),
-                                chain,
-                                moves,
-                            )
-                        else:
-                            mass = max(
-                                mass, _through(ladder[level, i], ladder[level - 1, i], ladder[level - 1])
-                            )
-                    for i in range(phases):
-                        _scale(ladder[level, i], ladder[level, i], 1 / mass)
-                    ladder_log[level] = 2 * ladder_log[level - 1] + math.log(mass) if level else 0.0
-                    levels += 1
+                if known_squares == 0:
+                    _first_square(
+                        squares, powers, weights, _poisson(weights, jumps, phases + 3), chain, moves
+                    )
+                elif level == known_squares:
+                    _next_square(squares, log_scales, level)
+                known_squares = max(known_squares, level + 1)
                 if steps & 1:
-                    mass = _through(moved, state, ladder[level])
+                    mass = _multiply(moved, state, squares[level])
                     _scale(state, moved, 1 / mass)
-                    log_scale += ladder_log[level] + math.log(mass)
-                steps, level, known = steps >> 1, level + 1, 0
-            if not known:
+                    log_scale += log_scales[level] + math.log(mass)
+                steps >>= 1
+                level += 1
+                known_powers = 0
+            if not known_powers:
                 _scale(powers[0], state, 1.0)
             terms = _poisson(weights, max(time[row] * fastest - cell * jumps, 0.0), phases + 3)
-            known = _mix(moved, powers, max(known, 1), weights, terms, chain, moves)
+            known_powers = _mix(moved, powers, max(known_powers, 1), weights, terms, chain, moves)
 
-            for i in range(phases):
-                ends[i] = outcome[row] == CENSORED
-            for e in range(internal, len(routes)):
-                if routes[e, 1] == outcome[row]:
-                    ends[routes[e, 0]] = rate[e]
-            for d in range(width):
-                total = 0.0
-                for i in range(phases):
-                    total += ends[i] * moved[i * width + d]
-                slopes[d] = total
-            if not slopes[0] > 0:
+            chance = _outcome_chance(by_rate, moved, outcome[row], rate, routes, ends, sums)
+            log_chance = math.log(chance) + log_scale
+            if outcome[row] == ENDED:
+                _scale(by_rate, by_rate, -1 / math.expm1(-log_chance))
+                log_chance = math.log(-math.expm1(log_chance))
+            if not log_chance > -math.inf:
                 return -math.inf, gradient, information
-            for e in range(len(routes)):
-                direct = slopes[1 + phases + e] if e < internal else 0.0
-                if e >= internal and routes[e, 1] == outcome[row]:
-                    direct = moved[routes[e, 0] * width]
-                by_rate[e] = (slopes[1 + routes[e, 0]] + direct) / slopes[0]
-            for h in range(len(hazards)):
-                by_rate[len(routes) + h] = slopes[entries + h] / slopes[0]
             for j in range(len(x)):
                 own[j] = by_rate[j] * multiplier[j] * (base[j] + floor[j]) if j < len(floor) else 0.0
             for t in range(len(ties)):
-                own[ties[t, 0]] += by_rate[ties[t, 1]] * rate[ties[t, 1]] * covariates[g, ties[t, 2]]
-            value += weight[row] * (math.log(slopes[0]) + log_scale)
-            for j in range(len(x)):
-                weighted = weight[row] * own[j]
-                gradient[j] += weighted
-                for other in range(j + 1):
-                    information[j, other] += weighted * own[other]
+                own[ties[t, 0]] += by_rate[ties[t, 1]] * rate[ties[t, 1]] * covariates[start, ties[t, 2]]
+            value += weight[row] * log_chance
+            _add_score(gradient, information, own, weight[row])
     for j in range(len(x)):
         for other in range(j):
             information[other, j] = information[j, other]

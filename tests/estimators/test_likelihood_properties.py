@@ -11,6 +11,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from estimators.core.formulas import Design
 from estimators.core.tables import Table
 from estimators.joint.estimator import LADDER
 from estimators.joint.likelihood import Likelihood
@@ -18,9 +19,9 @@ from estimators.joint.problem import Problem
 from estimators.mmmpp.decoding import log_likelihood
 from estimators.mmmpp.estimator import fit_mmmpp
 from estimators.mmmpp.likelihood import Likelihood as CohortLikelihood
-from estimators.phase_type.estimator import _Problem
-from estimators.phase_type.layout import Layout
-from estimators.phase_type.options import Options
+from estimators.phase_type.estimator import read_stays
+from estimators.phase_type.layout import PhaseTypeLayout
+from estimators.phase_type.options import PhaseTypeOptions
 from sim import strategies
 from sim.core.errors import InputError
 
@@ -71,12 +72,13 @@ def stays_and_model(draw):
 
 def stays_likelihood(stays, model, recorded=None):
     """The estimator's objective, and the working parameters of the model, entered at each phase in turn."""
-    problem = _Problem(Table("stays", stays), Options(structure=model, recorded=recorded), None)
-    layout = Layout(problem.options.structure, problem.data, problem.design)
+    table, options = Table("stays", stays), PhaseTypeOptions(structure=model, recorded=recorded)
+    records, case = read_stays(table, options)
+    layout = PhaseTypeLayout(options.structure, records, lambda formula: Design.from_formula(formula, table))
     shares = [model.start.shares[phase] for phase in model.start.phases()]
     hazards = [-np.log1p(-share / sum(shares[i:])) for i, share in enumerate(shares[:-1])]
     x = layout.working(np.array([*(model.rates[phase][to].base for phase, to in layout.routes), *hazards]))
-    objective = layout.objective(problem.data.sample(problem.case, layout.covariates))
+    objective = layout.objective(records.observations(layout.covariates(), case).merged())
     # Beyond the bounds of its search, the likelihood may decline to answer.
     assume(np.isfinite(objective(x).value) or (x <= layout.bounds.high).all())
     return objective, x

@@ -6,12 +6,12 @@ from scipy import integrate, linalg
 
 from estimators import aalen_johansen, fit_phase_type
 from estimators.core.formulas import Design
+from estimators.core.stay_records import StayRecords
 from estimators.core.tables import Table
-from estimators.phase_type.layout import Layout
-from estimators.phase_type.options import Structure
-from estimators.phase_type.stays import Stays
+from estimators.phase_type.layout import PhaseTypeLayout
+from estimators.phase_type.structure import Structure
+from sim.core.disclosure import min_cell
 from sim.models import InputError, PhaseType
-from sim.wards.phases import walk_phases
 
 TINY = pd.DataFrame(
     {
@@ -38,7 +38,7 @@ def medpar():
 
 def simulated(model, n, seed=1, **covariates):
     table = pd.DataFrame(covariates, index=range(n))
-    days, exits = walk_phases(model, table, np.random.default_rng(seed))
+    days, exits = model.draw(table, np.random.default_rng(seed))
     return table.assign(los=days, destination=np.array(model.exits)[exits])
 
 
@@ -70,12 +70,15 @@ def by_quadrature(model, stay, recorded):
 
 @pytest.mark.parametrize("recorded", ["exact", "nights", "days_started"])
 @pytest.mark.parametrize("fast", [0.4, 30])
+@min_cell(1)
 def test_the_likelihood_and_its_gradient_match_brute_force(recorded, fast):
     stays = TINY.assign(los=TINY["los"] + (recorded == "days_started"))
     table, structure = Table("stays", stays), Structure.parse(LOOPED)
-    data = Stays.read(table, recorded)
-    layout = Layout(structure, data, lambda formula: Design.from_formula(formula, table))
-    objective = layout.objective(data.sample((stays["kind"] == "b").to_numpy(int), layout.covariates))
+    data = StayRecords.read(table, recorded, pool=False)
+    layout = PhaseTypeLayout(structure, data, lambda formula: Design.from_formula(formula, table))
+    objective = layout.objective(
+        data.observations(layout.covariates(), (stays["kind"] == "b").to_numpy(int)).merged()
+    )
     x = np.r_[
         layout.working(np.array([fast, 0.2, 0.1, 0.05, 0.3, 0.02, 0.04, 0.5, 0.9])), 0.3, -0.2, 0.1, 0.4
     ]
@@ -87,6 +90,7 @@ def test_the_likelihood_and_its_gradient_match_brute_force(recorded, fast):
     np.testing.assert_allclose(objective(x).gradient, differences, atol=1e-6)
 
 
+@min_cell(1)
 def test_one_phase_is_events_over_exposure():
     stays = pd.DataFrame({"los": [2.5, 1, 4, 2.5, 6], "destination": ["home", "died", "", "home", "home"]})
     fit = fit_phase_type(stays, phases=1)

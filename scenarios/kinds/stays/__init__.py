@@ -1,4 +1,4 @@
-"""Phase-type stays and target compliance."""
+"""Lengths of stay and target compliance."""
 
 from scenarios.kinds.stays.fitted import FitStays
 from scenarios.kinds.stays.simulated import StaysScenario

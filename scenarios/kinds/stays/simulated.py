@@ -8,83 +8,96 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from estimators.core.fit import Fit
-from estimators.phase_type.estimator import fit_phase_type
-from estimators.phase_type.options import Options, Structure
-from estimators.phase_type.stays import Recorded
-from scenarios.checks.check import Check
+from estimators.core.stay_records import Recorded
+from estimators.evaluation.stay_estimands import StayEstimands
+from estimators.stays.options import StayOptions
+from estimators.stays.refitting import comparable_parameters, refit
+from scenarios.checks.counts import FIVE_YEARS, Counting, usual_run_length
+from scenarios.checks.large_cohort import LargeCohort
+from scenarios.checks.measuring import converged
+from scenarios.checks.stay_draws import StayDraws
+from scenarios.checks.unchecked import rare
 from scenarios.execution.runner import Runner
-from scenarios.kinds.stays.counts import Counting, judge_counts
-from scenarios.kinds.stays.curves import Curves, curves_section
-from scenarios.kinds.stays.large_cohort import LargeCohort
-from scenarios.kinds.stays.quantities import Quantities, Targets, by_exit, percent
-from scenarios.recovery import Recovered, RecoveryScenario, converged
-from scenarios.report.outcome import KeyFigure, Outcome, Section
-from sim.core.errors import listing, suggest
+from scenarios.kinds.stays.charts import Curves
+from scenarios.kinds.stays.report.simulation import SimulationReport, refits_title
+from scenarios.recovery import RecoveryScenario
+from scenarios.report.outcome import Outcome
+from sim.core.errors import InputError, suggest
 from sim.core.spec import Positive
 from sim.core.streams import Streams
 from sim.models.population import Population
-from sim.models.stays.phase_type import PhaseType
+from sim.models.stays.loading import AnyStayModel
+from sim.models.stays.model import StayModel
 
 MAX_PATIENTS = 20_000_000
-BY_CONSEQUENCES = "Different rates can give the same stays, so the fit is judged on what follows from them."
-FIVE_YEARS = 1826.0
 
 
 def _usual_days(given: dict[str, Any]) -> float:
-    """Five years, or for very long stays enough to see their tail."""
-    if "model" not in given:
-        return FIVE_YEARS
-    return max(FIVE_YEARS, float(f"{10 * given['model'].law(given.get('population')).quantile(0.95):.2g}"))
+    return usual_run_length(given["model"].law(given.get("population"))) if "model" in given else FIVE_YEARS
 
 
 class StaysScenario(RecoveryScenario):
+    """Simulate a ward with unlimited beds, check who meets its targets, and refit its stays."""
+
     kind: Literal["stays"] = "stays"
+    """What kind of scenario this is."""
     title: str = "Stays and target compliance"
-    model: PhaseType
+    """The report's heading."""
+    model: AnyStayModel
+    """The true law of a stay, or `{ file = "model.toml" }`."""
     population: Population | None = None
+    """The case mix; by default the model's own."""
     rate: Positive = Field(default_factory=lambda given: FIVE_YEARS / _usual_days(given))
+    """Arrivals a day: by default 1, or fewer over a longer run if stays are very long."""
     days: Positive = Field(default_factory=_usual_days)
+    """The length of a run in days: by default five years, or ten times the stay that 95% are within."""
     recorded: Recorded = "exact"
+    """How the simulated stays are written down: `exact`, `nights` or `days_started`."""
     cluster: float = Field(1, ge=1)
-    targets: Targets | None = None
+    """The mean size of the groups that arrive together. Above 1, the Poisson checks should fail."""
+    targets: Positive | dict[str, Positive] | None = None
+    """A target stay in days, for all exits or by exit; by default what 80% of each exit meet."""
     compliance: float = Field(0.95, gt=0, lt=1)
+    """The share of patients for which the target that they would meet is worked out."""
     count_replications: int = Field(200, ge=2, le=1_000_000)
-    fit: Options = Options()
+    """How many runs the counts are checked on."""
+    fit: StayOptions = StayOptions()
+    """Which model to refit; by default the true one's own structure or family."""
     large_cohort: int = Field(40_000, ge=1000, le=MAX_PATIENTS)
+    """Patients in the one large fit that shows each parameter of a stated structure recovered."""
     curves: Curves = Curves()
+    """Which curves of discharge the report draws."""
 
     @model_validator(mode="after")
     def _runnable(self) -> Self:
         if self.rate * self.days > MAX_PATIENTS:
-            raise ValueError(f"a run may have {MAX_PATIENTS:,} patients at most. Lower `rate` or `days`.")
-        _ = self.quantities  # Finds a missing covariate or a misspelt exit before any work.
+            raise InputError(f"a run may have {MAX_PATIENTS:,} patients at most.", "Lower `rate` or `days`.")
+        _ = self.estimands  # Finds a missing covariate or a misspelt exit before any work.
         known = self.true_model.population_with({}).covariates
-        for name in {self.curves.panels, self.curves.along} - {None, *known}:
-            raise ValueError(f"curves: the population has no '{name}'. {suggest(str(name), known)}")
+        for name in (self.curves.panels, self.curves.along):
+            if name is not None and name not in known:
+                raise InputError(f"the population has no '{name}'.", suggest(name, known), key="curves")
         return self
 
     @cached_property
-    def true_model(self) -> PhaseType:
+    def true_model(self) -> StayModel:
+        """The model, with this scenario's case mix."""
         return self.model.replace(population=self.population or self.model.population, uncertainty=None)
 
     @cached_property
-    def quantities(self) -> Quantities:
-        model, law = self.true_model, self.true_model.law()
-        taken = tuple(exit for exit, share in law.exit_shares().items() if share > 0)
-        targets = self.targets or {exit: float(f"{law.given(exit=exit).quantile(0.8):.2g}") for exit in taken}
-        return Quantities(
-            model.cases(), model.cases(points=6), taken, by_exit(targets, model.exits), self.compliance
-        )
-
-    @cached_property
-    def fits_own_structure(self) -> bool:
-        return not self.fit.structure and not self.fit.phases and not self.fit.columns()
+    def estimands(self) -> StayEstimands:
+        """What every refit is judged on."""
+        return StayEstimands.for_truth(self.true_model, self.targets, self.compliance)
 
     @cached_property
     def parameters(self) -> dict[str, float]:
-        """Those that a refit can be held to: a free Coxian's are not unique."""
-        is_free = Structure.parse(self.model).is_coxian and len(self.model.phases) > 1
-        return self.model.parameters() if self.fits_own_structure and not is_free else {}
+        """The true parameters that a refit is judged on too."""
+        return comparable_parameters(self.true_model, self.fit)
+
+    @cached_property
+    def counting(self) -> Counting:
+        """How the patients who meet and miss each target are counted."""
+        return Counting.of(self.true_model.law(), self.estimands.targets, self.rate, self.days)
 
     def _stays(self, streams: Streams, **changes: Any) -> pd.DataFrame:
         from sim.wards import simulate_stays
@@ -97,75 +110,42 @@ class StaysScenario(RecoveryScenario):
         }
         return simulate_stays(self.true_model, rng=streams, **settings | changes)
 
-    def _fit(self, stays: pd.DataFrame) -> Fit[PhaseType]:
-        own: dict[str, Any] = {"structure": self.true_model} if self.fits_own_structure else {}
-        own["recorded"] = self.fit.recorded or self.recorded
-        return fit_phase_type(stays, **dict(self.fit) | own)
+    def _fit(self, stays: pd.DataFrame) -> Fit[Any]:
+        return refit(stays, self.true_model, self.fit.replace(recorded=self.fit.recorded or self.recorded))
 
     def simulate(self, streams: Streams) -> dict[str, pd.DataFrame]:
         return {"stays": self._stays(streams)}
 
     def truth(self) -> Mapping[str, float]:
-        return self.quantities.of(self.true_model.law()) | self.parameters
+        return self.estimands.values(self.true_model.law()) | self.parameters
 
     def estimate(self, tables: Mapping[str, pd.DataFrame], streams: Streams) -> pd.DataFrame:
         fit = converged(self._fit(tables["stays"]))
-        return pd.concat([self.quantities.intervals(fit.model), *([fit.table()] if self.parameters else [])])
-
-    @cached_property
-    def counting(self) -> Counting:
-        tail = min(float(self.true_model.law().quantile(0.9999)), self.days)
-        return Counting(self.model.exits, self.quantities.targets, self.days, self.days + tail)
+        estimates = self.estimands.intervals(fit.model)
+        return pd.concat([estimates, fit.table()]) if self.parameters else estimates
 
     def _count(self, streams: Streams) -> dict[str, Any]:
-        return self.counting.count(
-            self._stays(streams.within("counts"), days=self.counting.horizon, recorded="exact")
-        )
-
-    def _recovery(self, runner: Runner) -> tuple[Recovered, list[Check], list[Section]]:
-        patients = self.rate * self.days
-        name = f"Refits of {patients:,.0f} patients"
-        rare = self.quantities.rare(self.true_model.law(), patients)
-        why = [f"Too few patients bear on {listing(rare, 20)} for a check."] if rare else []
-        if not self.parameters:
-            recovered = self.recover(runner, name, rare)
-            blocks = [BY_CONSEQUENCES, *why, *recovered.section.blocks]
-            return recovered, recovered.tests, [Section(name, blocks)]
-        stays = self._stays(Streams(self.seed).within("large"), rate=self.large_cohort / self.days)
-        large = LargeCohort(self.model, self._fit(stays))
-        recovered = self.recover(runner, name, rare + large.unchecked(patients))
-        tests, section = large.judged()
-        refits = Section(name, [large.sentence(patients), *why, *recovered.section.blocks])
-        return recovered, recovered.tests + tests, [refits, section]
+        stays = self._stays(streams.within("counts"), days=self.counting.horizon, recorded="exact")
+        return self.counting.count(stays)
 
     def run(self, runner: Runner) -> Outcome:
-        law, streams, patients = self.true_model.law(), Streams(self.seed), self.rate * self.days
+        streams = Streams(self.seed)
+        patients = self.rate * self.days
         counted = runner.replicate("Counts", self._count, self.count_replications)
-        counts, tests, counts_section = judge_counts(
-            self.counting, counted.rows, law, self.rate, streams("shape")
-        )
-        sections = [curves_section(self.true_model, self.curves, self.compliance, streams), counts_section]
-
-        recovered, recovery_tests, recovery_sections = self._recovery(runner)
-        targets = self.quantities.targets
-        met, missed = patients * law.compliance(targets).loc[list(targets), ["met", "missed"]].sum()
-        target, failed = (
-            float(law.quantile(self.compliance)),
-            pd.concat([counted.failures, recovered.failures]),
-        )
-        return Outcome(
-            f"Of {patients:,.0f} patients, expect {met:,.0f} to meet the target for their exit and "
-            f"{missed:,.0f} to miss it. A single target that {percent(self.compliance)} could meet "
-            f"would be {target:,.1f} days.",
-            recovered.performance,
-            sections + recovery_sections,
-            [
-                KeyFigure("Meet their target", f"{met / (met + missed):.1%}", "of those with a target"),
-                KeyFigure("Mean stay", f"{law.mean():,.1f} days", f"median {law.quantile(0.5):,.1f}"),
-                KeyFigure(f"Target for {percent(self.compliance)}", f"{target:,.1f} days", "over all exits"),
-                KeyFigure("Beds in use", f"{law.occupancy(self.rate):,.1f}", "on average, with no limit"),
-            ],
-            tests + recovery_tests,
-            [f"{len(counted.failures):,} runs of the ward failed."] if len(counted.failures) else [],
-            tables={"counts": counts} | ({"failures": failed} if len(failed) else {}),
-        )
+        unchecked = rare(self.estimands.shares(self.counting.law), patients)
+        large = None
+        if self.parameters:
+            runner.step("Fitting one large cohort")
+            stays = self._stays(streams.within("large"), rate=self.large_cohort / self.days)
+            large = LargeCohort(self.model, self._fit(stays))
+            unchecked |= large.unchecked(patients)
+        return SimulationReport(
+            draws=StayDraws(self.true_model, streams),
+            curves=self.curves,
+            compliance=self.compliance,
+            counting=self.counting,
+            counted=counted,
+            counts=self.counting.judge(counted.rows, streams("shape")),
+            recovered=self.recover(runner, refits_title(patients), unchecked),
+            large=large,
+        ).outcome()

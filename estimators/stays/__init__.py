@@ -1,0 +1,1 @@
+"""Fitting stays: a choice among families of laws."""

@@ -1,0 +1,1 @@
+"""The reports of fitted and of simulated stays."""
