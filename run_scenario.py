@@ -160,6 +160,8 @@ def _summarise(options: Options, invocation: Invocation) -> int:
     rows = read_estimates(DataFile.parse(_reading(options)), keys.get("by", ()))
     for reason, count in rows.left_out.items():
         print(f"Left out: {reason} ({count:,}).")
+    for warning in rows.warnings:
+        print(f"Warning: {warning}")
     with explained({"estimates": rows}):
         return _run(options | {"scenario": Estimates.parse({"table": rows.frame, **keys})}, invocation)
 
@@ -241,6 +243,10 @@ class _Parser(argparse.ArgumentParser):
         self.option("--missing TEXT ...", "a value that means an empty cell", into="data.")
         self.option("--encoding NAME", "such as cp1252 or utf-16 (default: utf-8)", into="data.")
         self.option("--sheet NAME", "the sheet of a workbook", into="data.")
+        self.option("--type NAME=number|label ...", "settles a column such as 084", into="data.types")
+        self.option("--ignore COLUMN ...", "a column of yours to pass over", into="data.")
+        self.option("--suspect-rows keep|drop", "what to do with rows that look like slips", into="data.")
+        self.option("--keep-lines N ...", "a line that is data, whatever it looks like", int, "data.")
 
 
 def _command(
@@ -261,6 +267,7 @@ def _add_fits(methods: Any) -> None:
     stays.option("--covariates FORMULA", 'such as "age + sex"', into="fit.")
     stays.option("--recorded HOW", "exact, nights or days_started", into="fit.")
     stays.option("--target [EXIT=]DAYS ...", "a target stay, for all exits or for one", into="top.targets")
+    stays.option("--episodes join|separate", "whether a patient's rows that touch are one stay", into="data.")
     stays.option("--compliance SHARE", "find the targets that this share would meet", float, "top.")
 
     claims = _command(
@@ -306,6 +313,7 @@ def _add_fits(methods: Any) -> None:
         method.option("--start DATE", "the first day that the files cover", into="data.")
         method.option("--end DATE", "the last day that the files cover", into="data.")
         method.option("--dates day_first|month_first", "settles 01/02/2024", into="data.")
+        method.option("--time-unit UNIT", "of times that are numbers: hour, day, month, ...", into="data.")
         method.option("--min-cell N", "show nothing that rests on fewer people (default: 5)", int, "top.")
         method.reading_options()
         method.output_options()

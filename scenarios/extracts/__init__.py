@@ -1,1 +1,1 @@
-"""From typed columns to stays, people and events."""
+"""From typed columns to stays, people and events, through one screen for implausible input."""

@@ -1,258 +1,284 @@
 """`people` with their `events` or `measurements`, on one clock."""
 
-import datetime
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from scenarios.extracts.people import Register
-from scenarios.extracts.window import Window, age_at, spell
-from scenarios.files.dates import YEAR, as_date, day_number
-from scenarios.files.stack import ColumnType, Rows, Stack, coded, stack_labels
-from sim.core.clock import Clock
-from sim.core.errors import InputError, suggest
+from scenarios.extracts import clashes
+from scenarios.extracts.follow_up import FollowUp, follow_up_of
+from scenarios.extracts.names import ALIVE
+from scenarios.extracts.records import Records
+from scenarios.extracts.request import Request, age_at
+from scenarios.extracts.screen import Screen
+from scenarios.extracts.units import Scale, scale_of
+from scenarios.files.reading import no_such_column
+from scenarios.files.stack import ColumnType, Rows, coded, stack_labels
+from scenarios.files.times import as_date, day_number
+from sim.core.clock import DAYS_IN, YEAR, Clock
+from sim.core.errors import Option
 from sim.core.spec import Array
 
-RECORD_COLUMNS = ("id", "time")
-SERIAL_DATES = (20_000, 60_000)
 TYPES: dict[str, ColumnType] = {"kind": "label", "code": "text", "cost": "number"}
+Kinds = Sequence[tuple[str | None, str]]
+"""For each file of events: the kind that is stated for it, and its name."""
 
 
-@dataclass(frozen=True)
-class _FollowUp:
-    """Each person's, in the files' own time. `origin` is where a person's own clock starts."""
-
-    origin: Array
-    entry: Array
-    exit: Array
-    death: Array
-
-
-@dataclass
 class Cohort:
-    """Joins records to people. In dated files, it also leaves out what follow-up does not cover."""
+    """Joins records to people, screens both, and leaves out dated records that follow-up does not cover."""
 
-    table: str
-    records: Stack
-    register: Register | None
-    window: Window
+    def __init__(self, records: Records, request: Request, kinds: Kinds) -> None:
+        self.records = records
+        self.register = records.register
+        self.request = request
+        self.kinds = kinds
+        self.dated = records.bounds.dated
+        self.is_events = records.table == "events"
+        self.one_file = self._is_one_file()
+        if self.register and not self.dated and not self.one_file:
+            self.register.refuse_repeats()
+        self.screen = Screen(records.stack)
+        self.follow_up = follow_up_of(records, self.screen, request.abilities.several_periods)
+        self.scale = (
+            Scale("day") if self.dated else scale_of(records, self.follow_up, request.abilities.own_unit)
+        )
+        self.of_records: dict[str, Any] = {}
+        self.of_people: dict[str, Any] = {}
 
-    def __post_init__(self) -> None:
-        for name in RECORD_COLUMNS:
-            self.records.need(name)
-        self.ids: pd.Categorical = self.records.column("id", "id")
-        self.records.refuse(self.ids.isna(), "'id' is empty. Fill it in, or remove the row.")
-        times = self.records.times("time")
-        self.time = times.days
-        if np.isnan(self.time).all():
-            raise InputError(f"{self.records.place(())}: 'time' is empty in every row. Fill it in.")
-        others = self.register.times if self.register else {}
-        self.dated, self.start, self.end = self.window.on_clock({"'time'": times, **others})
-        self.people = self.register.ids if self.register else self.ids.categories
-        if not self.register and len(self.people) == len(self.ids) > 20:
-            raise InputError(
-                f"{self.records.place(())}: no two rows share an 'id', so it numbers the rows and not the "
-                "people. Name the right column with --column id=YOURS."
-            )
-
-    @cached_property
-    def person(self) -> Array:
-        """Each record's position among the people; -1 for an unknown id."""
-        return np.asarray(self.people.get_indexer(self.ids.categories)[self.ids.codes])
-
-    def _one_file(self) -> bool:
+    def _is_one_file(self) -> bool:
         """Whether the records' rows are also the people's."""
         theirs = self.register.stack.files if self.register else ()
-        return [(f.file, f.header) for f in theirs] == [(f.file, f.header) for f in self.records.files]
+        ours = self.records.stack.files
+        return [(file.file, file.header) for file in theirs] == [(file.file, file.header) for file in ours]
 
-    def _refuse_stray(self, days: Array, bound: str) -> None:
-        """Where the extreme date stands in for a `bound`, one mistyped year would stretch all follow-up."""
-        low, high = np.nanquantile(days, [0.01, 0.99])
-        self.records.refuse(
-            (days > high + max(high - low, YEAR)) & self.dated,
-            f"the date is far from the rest, and would set the {bound} of follow-up. Correct it, or give "
-            f"--{bound}.",
-        )
-
-    def _first_entries(self, entry: Array) -> Array:
-        """Where follow-up starts for people whose rows do not say."""
-        if np.isfinite(self.start):
-            return np.where(np.isnan(entry), self.start, entry)
-        if not np.isnan(entry).all():
-            return entry
-        if not self.dated:
-            if SERIAL_DATES[0] < np.nanmin(self.time) <= np.nanmax(self.time) < SERIAL_DATES[1]:
-                raise InputError(
-                    f"{self.records.place(())}: 'time' looks like a spreadsheet's dates saved as numbers, "
-                    "and follow-up would start at 0. Save them as dates, or give --start."
-                )
-            return np.zeros(len(entry))
-        if self.table == "measurements":
-            known = self.person >= 0
-            np.fmin.at(entry, self.person[known], self.time[known])
-            return entry
-        first = np.nanmin(self.time)
-        self._refuse_stray(-self.time, "start")
-        self.records.warnings.append(
-            f"The files give no start of follow-up, so everyone counts as followed from "
-            f"{spell(first, True)}, the first date in them. Give --start, or a column 'entry'."
-        )
-        return np.full(len(entry), first)
-
-    def _follow_up(self) -> _FollowUp | None:
-        register = self.register
-        stated = register and any(not np.isnan(times.days).all() for times in register.times.values())
-        blank = (np.full(len(self.people), np.nan) for _ in range(3))
-        given, exit, death = register.follow_up() if register else blank
-        if not stated and self.window == Window():
-            return None
-        origin = self._first_entries(given.copy())
-        if register and self.dated and "birth" in register.stack and np.isnan(given).any():
-            born = np.isnan(given) & ~np.isnan(origin) & (self.table == "events")
-            origin = np.where(born, np.fmax(origin, register.birth()), origin)
-        exit = np.fmin(exit, self.end)
-        if (unended := np.isinf(exit) & np.isnan(death)).any():
-            if register and not self.dated:
-                register.stack.need("exit", ", or give --end")
-                where = register.stack.place(register.index[unended])
-                raise InputError(f"{where}: 'exit' is empty. Fill it in, or give --end.")
-            self._refuse_stray(self.time, "end")
-            last = max(
-                np.max(days[np.isfinite(days)], initial=-np.inf) for days in (self.time, given, exit, death)
+    def _followed(self) -> tuple[Array, Array]:
+        """Which people and which records to keep."""
+        records, follow_up, table = self.records, self.follow_up, self.records.table
+        people, keep = np.ones(len(records.people), bool), np.ones(len(records.time), bool)
+        excluded = self.register.excluded() if self.register else []
+        if len(excluded):
+            people = ~records.people.isin(excluded)
+            keep = records.stack.leave_out(
+                records.ids.isin(excluded), f"{table} of people who do not meet the filter"
             )
-            self.records.warnings.append(
-                f"{unended.sum():,} people have no end of follow-up, and count as followed to "
-                f"{spell(last, self.dated)}, the last date in the files. Give --end, or a column 'exit'."
-            )
-            exit = np.where(unended, last, exit)
-        return _FollowUp(origin, np.maximum(origin, self.start), np.fmin(exit, death), death)
-
-    def _covered(self, follow_up: _FollowUp | None) -> tuple[Array, Array]:
-        """Which people and which records to keep. A record of an unknown id is the estimator's to refuse."""
-        records, name = self.records, self.table
-        people, keep = np.ones(len(self.people), bool), np.ones(len(self.time), bool)
-        account = self.register.stack if self.register else records
-        if self.register and len(excluded := self.register.excluded()):
-            people = ~self.people.isin(excluded)
-            keep = records.leave_out(self.ids.isin(excluded), f"{name} of people who do not meet the filter")
         if self.dated:
-            keep &= records.leave_out(keep & np.isnan(self.time), f"{name} without a date")
-        if follow_up is None or not (self.dated or self.window != Window()):
+            keep &= records.stack.leave_out(keep & np.isnan(records.time), f"{table} without a date")
+        if follow_up is None:
             return people, keep
-
-        def theirs(values: Array) -> Array:
-            return np.asarray(np.append(values, np.nan)[self.person])
-
-        people &= account.leave_out(people & ~(follow_up.entry <= follow_up.exit), "people with no follow-up")
-        account.leave_out(people & (follow_up.death > follow_up.exit), "deaths after the end of follow-up")
-        # A measurement from before entry still tells of the marker.
-        early = (self.time < theirs(follow_up.entry)) & (name == "events")
-        for rows, reason in (
-            (self.time > theirs(follow_up.death), "dated after death"),
-            (theirs(people) == 0, "of people with no follow-up"),
-            (early | (self.time > theirs(follow_up.exit)), "outside follow-up"),
+        entry, exit = follow_up.entry, follow_up.exit
+        people &= records.account.leave_out(people & np.isnan(entry), "people with no follow-up")
+        if not self.request.abilities.several_periods:
+            records.account.leave_out(people & (follow_up.death > exit), "deaths after the end of follow-up")
+        outside = {"of people with no follow-up": records.of_their_person(people) == 0}
+        # Where times are numbers, a record outside follow-up is more likely a slip: the estimator refuses it.
+        if (
+            self.dated
+            or self.request.window.stated
+            or "periods of follow-up that come after a gap" in records.account.left_out
         ):
-            keep &= records.leave_out(keep & rows, f"{name} {reason}")
+            # A measurement from before entry still tells of the marker.
+            early = self.is_events and records.time < records.of_their_person(entry)
+            outside = {
+                "dated after death": records.time > records.of_their_person(follow_up.death),
+                **outside,
+                "outside follow-up": early | (records.time > records.of_their_person(exit)),
+            }
+        outside["in a gap in follow-up"] = follow_up.in_a_gap(records)
+        for reason, rows in outside.items():
+            keep &= records.stack.leave_out(keep & rows, f"{table} {reason}")
         return people, keep
 
-    def _further(
-        self, wanted: Mapping[str, bool], follow_up: _FollowUp | None, kept: Array
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Marks and covariates, of the records and of the people: each from the files that have it."""
-        register, of_records, of_people, same = self.register, {}, {}, self._one_file()
-        for name, required in wanted.items():
-            if name in self.records:
-                of_records[name] = self.records.column(name, TYPES.get(name, "any"))
-            # A person's total cost is no covariate: it tells of the future.
-            if register and name in register.stack and (required or name not in TYPES):
-                if same and pd.Series(of_records[name]).groupby(self.person).nunique().max() > 1:
-                    continue
-                of_people[name] = register.covariate(name)
-                if same:
-                    del of_records[name]
-            elif (
-                register
-                and name.casefold() == "age"
-                and "birth" in register.stack
-                and (self.dated or required)
-            ):
-                at = follow_up.origin if follow_up else np.full(len(kept), np.nanmin(self.time))
-                at = follow_up.entry if follow_up and self.table == "events" else at
-                days = np.where(kept, at, np.nan)
-                of_people[name] = age_at(days, register.birth(), self.dated, register.stack, register.index)
-            elif required and name not in of_records:
-                files = [*self.records.files, *(register.stack.files if register else ())]
-                header = [column for file in files for column in file.header if column]
-                raise InputError(
-                    f"{', '.join(dict.fromkeys(file.file for file in files))}: there is no column '{name}'. "
-                    f"{suggest(name, header)} Name yours with --column {name}=YOURS."
-                )
-        return of_records, of_people
-
-    def _kinds(self, kinds: Sequence[tuple[str | None, str]]) -> pd.Categorical:
+    def _kinds(self) -> pd.Categorical:
         """Each file's stated kind, or else its column, or else its name."""
-        return stack_labels(
-            [
-                file.cells("kind").labels()
-                if "kind" in file and not stated
-                else pd.Categorical.from_codes(np.zeros(len(file.lines), np.int8), [stated or name])
-                for file, (stated, name) in zip(self.records.files, kinds, strict=True)
-            ],
-            merge=True,
-        )
+        parts = []
+        for file, (stated, name) in zip(self.records.stack.files, self.kinds, strict=True):
+            if "kind" in file and not stated:
+                parts.append(file.cells("kind").labels())
+            else:
+                parts.append(pd.Categorical.from_codes(np.zeros(len(file.lines), np.int8), [stated or name]))
+        return stack_labels(parts, merge=True)
 
-    def _clock(self, follow_up: _FollowUp | None) -> tuple[Array, float, datetime.date | None]:
-        """Each person's time 0, the unit in days, and the date of time 0 if everyone shares it."""
-        if self.dated and self.table == "measurements" and follow_up:
-            return follow_up.origin, YEAR, None
+    def _record_column(self, name: str) -> Any:
+        stack = self.records.stack
+        if name in TYPES or self.is_events or name in self.request.covariates:
+            return stack.column(name, TYPES.get(name, "any"))
+        # A marker is never a label, and its "<0.5" is no open-ended group.
+        cells = next(file for file in stack.files if name in file).cells(name)
+        if cells.holds_numbers() or not cells.mostly_numbers():
+            return stack.column(name, "any")
+        return stack.column(name, "number or bound" if self.request.abilities.detection_limits else "number")
+
+    def _varies_within_people(self, values: Any) -> bool:
+        return bool(pd.Series(values).groupby(self.records.person).nunique().max() > 1)
+
+    def _age_from_birth(self, people: Array) -> Array:
+        assert self.register
+        if self.follow_up is None:
+            days = np.full(len(people), np.nanmin(self.records.time))
+        else:
+            days = self.follow_up.entry if self.is_events else self.follow_up.origin
+        days = np.where(people, days, np.nan)
+        return age_at(days, self.dated, self.register.birth(), self.register.stack, self.register.index)
+
+    def _age_at_entry(self, age: Any) -> Any:
+        """An age in the files is that at the files' entry, which the window may have moved."""
+        if not self.is_events or self.follow_up is None or age.dtype.kind != "f":
+            return age
+        moved = np.nan_to_num(self.follow_up.entry - self.follow_up.origin)
+        if not moved.any():
+            return age
+        if self.scale.unit not in DAYS_IN:
+            problem = (
+                f"{Option('start')} moves some entries, and 'age' cannot follow without the unit of time."
+            )
+            raise self.records.account.error(problem, f"Give {Option('time_unit')}.", "age")
+        self.records.account.warnings.append(
+            f"'age' is taken as the age at entry, and is moved on for the {np.count_nonzero(moved):,} people "
+            "who entered before their follow-up starts."
+        )
+        return age + moved * self.scale.factor * DAYS_IN[self.scale.unit] / YEAR
+
+    def _read_column(self, name: str, required: bool, people: Array) -> None:
+        """A mark or a covariate, of the records and of the people: each from the files that have it."""
+        stack, register = self.records.stack, self.register
+        if (
+            name == "kind"
+            and self.is_events
+            and (len(self.kinds) > 1 or name not in stack or self.kinds[0][0])
+        ):
+            self.of_records[name] = self._kinds()
+            return
+        if name == "cause" and register and name in register.stack:
+            causes = register.covariate(name, labels=True)
+            self.of_people[name] = causes.remove_categories(causes.categories.intersection(["0", *ALIVE]))
+            return
+        if name in stack:
+            self.of_records[name] = self._record_column(name)
+        # A person's total cost is no covariate: it tells of the future.
+        if register and name in register.stack and (required or name not in TYPES):
+            if self.one_file and self._varies_within_people(self.of_records[name]):
+                return
+            if self.one_file:
+                del self.of_records[name]
+            values = register.covariate(name)
+            self.of_people[name] = self._age_at_entry(values) if name.casefold() == "age" else values
+        elif register and name.casefold() == "age" and "birth" in register.stack and (self.dated or required):
+            self.of_people[name] = self._age_from_birth(people)
+        elif required and name not in self.of_records:
+            files = [*stack.files, *(register.stack.files if register else ())]
+            raise no_such_column(name, files, f"Name yours with {Option('columns', f'{name}=YOURS')}.")
+
+    def _screened_records(self, keep: Array) -> Array:
+        records, screen = self.records, self.screen
+
+        def kept(values: Array) -> Array:
+            return values if keep.all() else np.where(keep, values, np.nan)
+
+        if self.follow_up is None:
+            screen.far_dates(kept(records.time), "time", dated=self.dated)
+        if self.is_events:
+            screen.busiest_ids(records.person, records.counts(), "id")
+        for name, values in self.of_records.items():
+            if values.dtype.kind == "f" and self.is_events:
+                # A negative amount reverses another, and is the fit's to net.
+                screen.sizes(kept(np.maximum(values, 0)), name, heavy_tail=True)
+            elif values.dtype.kind == "f":
+                screen.measures(kept(values), name, heavy_tail=name in self.request.covariates)
+        return np.asarray(keep & screen.settle())
+
+    def _screened_people(self, people: Array) -> Array:
+        records, follow_up = self.records, self.follow_up
+        clashes.check_unread_columns(records, follow_up)
+        screen = Screen(
+            records.account, records.first_rows() if follow_up or self.register else np.zeros(0, int)
+        )
+        if follow_up and self.register and self.register.gives("exit"):
+            screen.follow_up(
+                np.where(people, follow_up.exit - follow_up.entry, np.nan), follow_up.exit, dated=self.dated
+            )
+        for name, values in self.of_people.items():
+            if values.dtype.kind == "f":
+                screen.measures(np.where(people, values, np.nan), name)
+        if len(screen.keep):
+            people = people & screen.settle()
+        if follow_up:
+            periods = follow_up.periods[people[follow_up.periods["person"]]]
+            follow_up = FollowUp(periods, follow_up.origin, follow_up.death)
+            if not self.dated:
+                clashes.check_one_unit(records, follow_up, screen)
+            if self.request.abilities.counts_contacts and not self.scale.step:
+                clashes.check_records_span(records, follow_up, screen)
+        return people
+
+    def _clock(self) -> tuple[Clock, Array]:
+        """The fit's clock, and each person's time 0 in the files' own time."""
+        records, follow_up = self.records, self.follow_up
         if not self.dated:
-            return np.zeros(len(self.people)), 1, None
-        if np.isfinite(self.start):
-            first = as_date(self.start)
+            return Clock(unit=self.scale.unit), np.zeros(len(records.people))
+        if not self.is_events and follow_up:
+            return Clock(unit="year", since_entry=True), follow_up.origin
+        if np.isfinite(records.bounds.start):
+            first = as_date(records.bounds.start)
         else:
             # A new year's day, since the earliest date itself is some individual's.
-            first = as_date(np.nanmin(follow_up.entry if follow_up else self.time)).replace(month=1, day=1)
-        return np.full(len(self.people), day_number(first)), 1, first
+            has_periods = follow_up is not None and len(follow_up.periods) > 0
+            earliest = (
+                follow_up.periods["entry"].min() if follow_up and has_periods else np.nanmin(records.time)
+            )
+            first = as_date(earliest).replace(month=1, day=1)
+        return Clock(unit="day", origin=first), np.full(len(records.people), day_number(first))
 
-    def tables(self, wanted: Mapping[str, bool], kinds: Sequence[tuple[str | None, str]]) -> dict[str, Rows]:
-        """The tables, with the `wanted` columns, each of which is required or not."""
-        register, events = self.register, self.table == "events"
-        if register and not self.dated and not self._one_file():
-            register.refuse_repeats()
-        follow_up = self._follow_up()
-        people, keep = self._covered(follow_up)
-        by_file = (
-            events and "kind" in wanted and (len(kinds) > 1 or "kind" not in self.records or kinds[0][0])
-        )
-        of_records, of_people = self._further(
-            {name: required for name, required in wanted.items() if not (by_file and name == "kind")},
-            follow_up,
-            people,
-        )
-        if by_file:
-            of_records["kind"] = self._kinds(kinds)
-        origin, unit, first_day = self._clock(follow_up)
-        time = self.time - origin[0] if first_day else self.time
-        if unit == YEAR:
+    def _record_rows(self, keep: Array, clock: Clock, origin: Array) -> Rows:
+        records = self.records
+        if clock.since_entry:
             # An unknown id gets any origin: the estimator will refuse it.
-            time = (time - np.append(origin, 0)[self.person]) / unit
-        columns = {"id": self.ids, "time": time, **of_records}
-        tables = {
-            self.table: self.records.rows(columns, keep, compact=["id", "kind", "code", *coded(of_records)])
-        }
-        if register or follow_up:
-            columns = {"id": self.people.array}
-            if follow_up:
-                columns["entry"], columns["exit"] = (
-                    (days - origin) / unit for days in (follow_up.entry, follow_up.exit)
-                )
-                columns["died"] = (follow_up.death == follow_up.exit).astype(int)
-            stack = register.stack if register else self.records
-            index = register.index if register else stack.index[np.unique(self.person, return_index=True)[1]]
-            tables["people"] = stack.rows(columns | of_people, people, index=index, compact=coded(of_people))
-        clock = Clock(unit="year", since_entry=True) if unit == YEAR else Clock.parse(first_day or {})
-        return {name: replace(rows, clock=clock) for name, rows in tables.items()}
+            time = (records.time - np.append(origin, 0)[records.person]) / YEAR
+        else:
+            time = records.time - origin[0] if self.dated else self.scale.events(records.time)
+        columns = {"id": records.ids, "time": time, **self.of_records}
+        return records.stack.rows(
+            columns, clock, keep, compact=["id", "kind", "code", *coded(self.of_records)]
+        )
+
+    def _people_rows(self, people: Array, clock: Clock, origin: Array) -> Rows:
+        records, follow_up = self.records, self.follow_up
+        person = follow_up.periods["person"].to_numpy() if follow_up else np.arange(len(people))
+        columns: dict[str, Any] = {"id": records.people.array[person]}
+        if follow_up:
+            unit = YEAR if clock.since_entry else 1
+            entry, exit = follow_up.periods["entry"].to_numpy(), follow_up.periods["exit"].to_numpy()
+            death = follow_up.death[person]
+            columns["entry"] = self.scale.bounds(entry - origin[person]) / unit
+            columns["exit"] = self.scale.exits(exit - origin[person]) / unit
+            columns["died"] = (death == exit).astype(int)
+            if self.request.abilities.several_periods:
+                seen = np.where(death <= records.bounds.end, death, np.nan)
+                columns["death"] = self.scale.exits(seen - origin[person]) / unit
+        columns |= {name: values[person] for name, values in self.of_people.items()}
+        if follow_up and self.register and "cause" in self.of_people:
+            # A cause belongs to the files' own exit, which the window may have cut off.
+            columns["cause"][self.register.last_exits()[person] > exit] = None
+            if "died" not in self.register.stack and "death" not in self.register.stack:
+                del columns["died"]
+        index = records.first_rows()[person]
+        return records.account.rows(
+            columns, clock, people[person], index=index, compact=coded(self.of_people)
+        )
+
+    def tables(self) -> dict[str, Rows]:
+        """The records and, if anything is known of them, the people."""
+        records = self.records
+        followed, keep = self._followed()
+        for name, required in self.request.wanted.items():
+            self._read_column(name, required, followed)
+        keep = self._screened_records(keep)
+        people = self._screened_people(followed)
+        if (people != followed).any():
+            theirs = keep & (records.of_their_person(people) == 0)
+            keep &= records.stack.leave_out(theirs, f"{records.table} of people in suspect rows")
+        clock, origin = self._clock()
+        tables = {records.table: self._record_rows(keep, clock, origin)}
+        if self.register or self.follow_up:
+            tables["people"] = self._people_rows(people, clock, origin)
+        return tables

@@ -1,161 +1,205 @@
-"""A row for each person, from files that may have several rows for one, or each hold part of the story."""
+"""What is known of each person, from files that may have several rows for one, or each tell a part."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from scenarios.files.dates import FIRST_YEAR, LAST_YEAR, Times, first_of_year, holds_dates
-from scenarios.files.reading import OpenFile
+from scenarios.extracts.names import ALIVE, DEAD
+from scenarios.files.dates import holds_dates
+from scenarios.files.reading import OpenFile, years_in
 from scenarios.files.stack import Stack, stack_labels
+from scenarios.files.times import Times, first_of_month
+from sim.core.errors import plural
 from sim.core.spec import Array
 
-PERSON_COLUMNS = ("id", "entry", "exit", "died", "death", "birth", "calendar_year")
+PERSON_COLUMNS = ("id", "entry", "exit", "died", "death", "birth", "calendar_year", "months_covered")
 
 
 def _period(file: OpenFile) -> tuple[Times, Times]:
     """The first and last day that each row covers."""
-    ends = [Times(np.full(len(file.lines), np.nan))] * 2
+    entry = exit = Times.empty(len(file.lines))
     if "calendar_year" in file:
-        cells = file.cells("calendar_year")
-        years = cells.numbers("a year")
-        odd = (years % 1 > 0) | (years < FIRST_YEAR) | (years > LAST_YEAR)
-        cells.refuse(odd, "is not a year ({}). Write it as 2008.")
-        ends = [Times(first_of_year(years), True), Times(first_of_year(years + 1) - 1, True)]
-    entry, exit = (
-        file.times(name) if name in file else end for name, end in zip(("entry", "exit"), ends, strict=True)
-    )
-    return entry, exit
+        years = years_in(file.cells("calendar_year"))
+        entry, exit = Times(first_of_month(years), True), Times(first_of_month(years + 1) - 1, True)
+    return file.times("entry") if "entry" in file else entry, file.times("exit") if "exit" in file else exit
 
 
 def _fate(file: OpenFile) -> tuple[Array, Times]:
-    """Whether and when each row's person died. Either column may hold either."""
-    died, death = np.full(len(file.lines), np.nan), Times(np.full(len(file.lines), np.nan))
+    """Whether and when each row's person died. Either of the two columns may hold either."""
+    died, death = np.full(len(file.lines), np.nan), Times.empty(len(file.lines))
     for name in ("death", "died"):
-        if name in file:
-            cells = file.cells(name)
-            flags = None if holds_dates(cells) else cells.flags()
-            if flags is None and (name == "death" or holds_dates(cells)):
-                death = file.times(name)
-            elif flags is None:
-                problem = "is {}. Use 1 for a death and 0 otherwise, or the date of death."
-                cells.refuse(cells.not_flags(), problem)
-            elif name == "died" or np.nansum(flags):
-                # Where survivors are marked as such, an empty cell is not one of them.
-                unknown = np.isnan(flags) & np.isnan(death.days) & (flags == 0).any()
-                cells.refuse(unknown, "is empty. Use 1 for a death and 0 otherwise.")
-                died = flags
+        if name not in file:
+            continue
+        cells = file.cells(name)
+        if holds_dates(cells) or (name == "death" and not cells.holds_flags(DEAD, ALIVE)):
+            death = file.times(name)
+            continue
+        flags = cells.flags(DEAD, ALIVE)
+        if name == "died" or np.nansum(flags):
+            # Where survivors are marked as such, an empty cell is not one of them.
+            unknown = np.isnan(flags) & np.isnan(death.days) & (flags == 0).any()
+            cells.refuse(unknown, "is empty.", "Use 1 for a death and 0 otherwise.")
+            died = flags
     return died, death
 
 
-@dataclass
 class Register:
-    """The rows of the people's files, and whose each is."""
+    """The rows of the people's files, and whose each is. A method's result has an entry for each person."""
 
-    stack: Stack
-
-    def __post_init__(self) -> None:
-        stack = self.stack
+    def __init__(self, stack: Stack) -> None:
         stack.need("id")
         ids = stack.column("id", "id")
-        stack.refuse(ids.isna(), "'id' is empty. Fill it in, or remove the row.")
+        stack.refuse(
+            ids.isna(), f"'{stack.title_of('id')}' is empty.", "Fill it in, or remove the row.", "id"
+        )
+        self.stack = stack
         self.ids: pd.Index = ids.categories
-        self.person: Array = ids.codes
+        self.person: Array = ids.codes.astype(np.int64)
         self.index = stack.index[np.unique(self.person, return_index=True)[1]]
         entries, exits = zip(*map(_period, stack.files), strict=True)
         flags, deaths = zip(*map(_fate, stack.files), strict=True)
-        if "died" not in stack and "death" not in stack:
-            stack.hint("died", "death|died|dead|deceas|status", "nobody counts as having died")
-        self.flags = np.concatenate(flags)
+        self.died = np.concatenate(flags)
         self.times = {
-            "'entry'": stack.join(entries, "entry"),
-            "'exit'": stack.join(exits, "exit"),
-            "'death'": stack.join(deaths, "death"),
+            "entry": stack.join(entries, "entry"),
+            "exit": stack.join(exits, "exit"),
+            "death": stack.join(deaths, "death"),
         }
+
+    def gives(self, name: str) -> bool:
+        """Whether any row has an `entry`, an `exit` or a `death`."""
+        return not np.isnan(self.times[name].days).all()
 
     def _each(self, reduce: np.ufunc, values: Array) -> Array:
         result = np.full(len(self.ids), np.nan)
         reduce.at(result, self.person, values)
         return result
 
-    def _refuse(self, people: Array, problem: str, among: Any = True) -> None:
-        if people.any():
-            first = int(np.argmax(people))
-            others = f" The same goes for {people.sum() - 1:,} more." * int(people.sum() > 1)
-            self.stack.refuse((self.person == first) & among, f"id {self.ids[first]} {problem}{others}")
+    def _refuse(self, people: Array, name: str, problem: str, remedy: str, among: Any = True) -> None:
+        """Raise if any of `people` is at fault, with the lines of the first. No id is shown."""
+        count = int(people.sum())
+        if count > 1:
+            problem += f" That goes for {count:,} {plural('person', count)} in all."
+        if count:
+            self.stack.refuse((self.person == np.argmax(people)) & among, problem, remedy, name)
 
-    def agreed(self, values: Array, problem: str) -> Array:
+    def _agreed(self, values: Array, name: str, problem: str, remedy: str = "Keep the right one.") -> Array:
         """Each person's one value, from the rows that have any."""
         low = self._each(np.fmin, values)
-        self._refuse(low < self._each(np.fmax, values), problem, ~np.isnan(values))
+        self._refuse(low < self._each(np.fmax, values), name, problem, remedy, ~np.isnan(values))
         return low
 
     def refuse_repeats(self) -> None:
-        """Within a file, nobody may have two rows."""
-        for people in np.split(self.person, np.cumsum([len(file.lines) for file in self.stack.files])):
-            twice = np.bincount(people, minlength=len(self.ids)) > 1
-            self._refuse(twice, "appears more than once. Keep one row a person.")
+        """Within a file, nobody may have two rows with the same entry, or with none."""
+        sizes = [len(file.lines) for file in self.stack.files]
+        file = np.repeat(np.arange(len(sizes)), sizes)
+        rows = pd.DataFrame({"file": file, "person": self.person, "entry": self.times["entry"].days})
+        twice = np.bincount(self.person, rows.duplicated(), len(self.ids)) > 0
+        self._refuse(twice, "id", "one person appears more than once.", "Keep one row a person.")
 
     def excluded(self) -> pd.Index:
         """The ids that a filter turned away in every row that it saw."""
         files = [file for file in self.stack.files if file.filters]
         if not files:
             return self.ids[:0]
-        passed, failed = (
-            stack_labels(
-                [file.cells("id", file.keep == side).ids() for file in files], merge=False
-            ).categories
-            for side in (True, False)
-        )
-        return failed.difference(passed)
+        passed = stack_labels([file.cells("id", file.keep).ids() for file in files], merge=False)
+        failed = stack_labels([file.cells("id", ~file.keep).ids() for file in files], merge=False)
+        return failed.categories.difference(passed.categories)
 
-    def covariate(self, name: str) -> Any:
+    def covariate(self, name: str, *, labels: bool = False) -> Any:
         """Each person's value in their earliest row that has one: a later value would tell of the future."""
-        values = self.stack.column(name, "any")
-        labelled = isinstance(values, pd.Categorical)
-        numbers = np.where(values.codes < 0, np.nan, values.codes) if labelled else values
-        begins = np.where(np.isnan(numbers), np.nan, np.nan_to_num(self.times["'entry'"].days, nan=-np.inf))
+        values = self.stack.column(name, "label" if labels else "any")
+        is_labels = isinstance(values, pd.Categorical)
+        numbers = np.where(values.codes < 0, np.nan, values.codes) if is_labels else values
+        begins = np.where(np.isnan(numbers), np.nan, np.nan_to_num(self.times["entry"].days, nan=-np.inf))
         earliest = begins == self._each(np.fmin, begins)[self.person]
-        first = self.agreed(
+        first = self._agreed(
             np.where(earliest, numbers, np.nan),
-            f"has more than one value of '{name}'. Keep one, or map 'entry' or 'calendar_year' to say which "
-            "row comes first.",
+            name,
+            f"one person has more than one value of '{self.stack.title_of(name)}'.",
+            "Keep one, or map 'entry' or 'calendar_year' to say which row comes first.",
         )
-        return (
-            pd.Categorical.from_codes(np.nan_to_num(first, nan=-1).astype(int), values.categories)
-            if labelled
-            else first
-        )
+        if is_labels:
+            return pd.Categorical.from_codes(np.nan_to_num(first, nan=-1).astype(int), values.categories)
+        return first
 
     def birth(self) -> Array:
         """Each person's date of birth."""
-        return self.agreed(
-            self.stack.times("birth").days, "has conflicting dates of birth. Keep the right one."
-        )
+        births = self.stack.dates_or_years("birth").days
+        return self._agreed(births, "birth", "one person has conflicting dates of birth.")
 
-    def follow_up(self) -> tuple[Array, Array, Array]:
-        """Entry, exit and time of death. Follow-up ends at its first gap; an open end is infinite."""
-        entry, exit, death = (times.days for times in self.times.values())
-        self.stack.refuse(exit < entry, "the exit is before the entry. Correct the dates.")
-        deaths = self.agreed(death, "has conflicting dates of death. Keep the right one.")
-        self._refuse(
-            (self._each(np.fmax, self.flags) == 0) & ~np.isnan(deaths),
-            "has a date of death, and 'died' says no. Correct one of them.",
+    def last_exits(self) -> Array:
+        """Each person's last exit in the files."""
+        return self._each(np.fmax, self.times["exit"].days)
+
+    def deaths(self) -> Array:
+        """Each person's time of death: its date, or else the exit in a row that says that they died."""
+        exit = self.times["exit"].days
+        deaths = self._agreed(self.times["death"].days, "death", "one person has conflicting dates of death.")
+        ever_died = self._each(np.fmax, self.died)
+        problem = f"one person has a date of death, and '{self.stack.title_of('died')}' says no."
+        self._refuse((ever_died == 0) & ~np.isnan(deaths), "died", problem, "Correct one of them.")
+        exit_at_death = self._each(np.fmax, np.where(self.died == 1, exit, np.nan))
+        flagged = (ever_died == 1) & np.isnan(deaths)
+        deaths = np.where(
+            flagged, np.where(np.isnan(exit_at_death), self.last_exits(), exit_at_death), deaths
         )
-        flagged = (self._each(np.fmax, self.flags) == 1) & np.isnan(deaths)
-        deaths = np.where(flagged, self._each(np.fmax, exit), deaths)
-        self._refuse(flagged & np.isnan(deaths), "died, and has no 'exit' or 'death' to say when. Add one.")
-        periods = pd.DataFrame(
-            {"person": self.person, "entry": entry, "exit": np.nan_to_num(exit, nan=np.inf)}
+        problem = "one person died, and has no 'exit' or 'death' to say when."
+        self._refuse(flagged & np.isnan(deaths), "died", problem, "Add one.")
+        alive_until = self._each(np.fmax, np.where(self.died == 0, exit, np.nan))
+        problem = "the rows disagree: one says that a person died, and another that they were alive later."
+        self._refuse(alive_until > deaths, "died", problem, "Keep the right row for each.")
+        return deaths
+
+    def _with_months_covered(self, entry: Array, exit: Array, deaths: Array) -> tuple[Array, Array]:
+        """Yearly rows cut down to their months of cover. A row with none gets an infinite entry.
+
+        The files do not say which months. They are taken to be the first of the year if the year before had
+        any or the person died in it, and otherwise the last.
+        """
+        stack = self.stack
+        months = stack.column("months_covered", "number")
+        problem = f"'{stack.title_of('months_covered')}' is not a number of months from 0 to 12."
+        stack.refuse(
+            (months < 0) | (months > 12) | (months % 1 > 0), problem, "Correct it.", "months_covered"
         )
-        periods = periods[~np.isnan(entry)].sort_values(["person", "entry"])
-        by_person = periods["person"]
-        reach = periods["exit"].groupby(by_person).cummax()
-        after_gap = (periods["entry"] > reach.groupby(by_person).shift() + 1).groupby(by_person).cummax()
-        self.stack.leave_out(after_gap.to_numpy(bool), "periods of follow-up that come after a gap")
+        year = stack.column("calendar_year", "number")
+        person_year = self.person * 10_000 + year
+        continues = np.isin(person_year - 1, person_year[months > 0]) | (deaths[self.person] <= exit)
+        # In the files' first year, cover that is not renewed ended in it.
+        continues |= (
+            (year == np.nanmin(year))
+            & (year < np.nanmax(year))
+            & ~np.isin(person_year + 1, person_year[months > 0])
+        )
+        partial = (months < 12) & ~np.isnan(year)
+        entry = np.where(partial & ~continues, first_of_month(year, 12 - months), entry)
+        exit = np.where(partial & continues, first_of_month(year, months) - 1, exit)
+        stack.leave_out(months == 0, "yearly rows with no month of cover")
+        return np.where(months == 0, np.inf, entry), np.where(months == 0, np.inf, exit)
+
+    def periods(self, deaths: Array) -> pd.DataFrame:
+        """`person`, `entry` and `exit` of each unbroken period, in order, and at least one for each person.
+
+        An entry that is not given is NaN, and an exit infinite.
+        """
+        entry, exit = self.times["entry"].days, self.times["exit"].days
+        self.stack.refuse(exit < entry, "the exit is before the entry.", "Correct the dates.", "exit")
+        if "months_covered" in self.stack:
+            next(file for file in self.stack.files if "months_covered" in file).need("calendar_year")
+            entry, exit = self._with_months_covered(entry, exit, deaths)
+        rows = pd.DataFrame(
+            {"person": self.person, "entry": entry, "exit": np.where(np.isnan(exit), np.inf, exit)}
+        )
+        rows = rows[~np.isnan(entry)].sort_values(["person", "entry"])
+        reach = rows["exit"].groupby(rows["person"]).cummax().groupby(rows["person"]).shift()
+        # Whole days are covered to their end, so the next day follows on.
+        step = 0 if (entry[np.isfinite(entry)] % 1).any() else 1
+        period = (~(rows["entry"] <= reach + step)).cumsum()
+        periods = rows.groupby(period).agg({"person": "first", "entry": "min", "exit": "max"})
+        without = np.setdiff1d(np.arange(len(self.ids)), periods["person"])
+        open_ended = pd.DataFrame({"person": without, "entry": np.nan, "exit": np.inf})
+        periods = pd.concat([periods, open_ended]).sort_values("person", kind="stable", ignore_index=True)
         # An exit in a row, or a file, that has no entry.
-        stated = self._each(np.fmax, np.where(np.isnan(entry), exit, np.nan))
-        ends = np.full(len(entry), np.nan)
-        ends[periods.index[~after_gap]] = reach[~after_gap]
-        return self._each(np.fmin, entry), np.fmin(self._each(np.fmax, ends), stated), deaths
+        lone_exit = self._each(np.fmax, np.where(np.isnan(entry), exit, np.nan))
+        return periods.assign(exit=np.fmin(periods["exit"], lone_exit[periods["person"]]))

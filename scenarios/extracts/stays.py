@@ -1,140 +1,334 @@
-"""The `stays` table, from lengths of stay or from dates of admission and discharge."""
+"""The `stays` table, from lengths of stay, from dates of admission and discharge, or from both."""
 
-import re
-import shlex
-from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from scenarios.extracts.window import Window, age_at, spell
+from scenarios.extracts import episodes
+from scenarios.extracts.edges import truncation
+from scenarios.extracts.exits import destinations, read_exits, unfinished_by_destination
+from scenarios.extracts.outliers import FEWEST
+from scenarios.extracts.request import Bounds, Request, age_at
+from scenarios.extracts.screen import MATERIAL, Screen
+from scenarios.extracts.spans import Spans, admission_to_discharge
 from scenarios.files.dates import holds_dates
-from scenarios.files.layout import key
 from scenarios.files.stack import Rows, Stack, coded
-from sim.core.errors import InputError
+from sim.core.clock import DAYS_IN, Clock
+from sim.core.errors import InputError, Option
 from sim.core.spec import Array
 
 STAY_COLUMNS = ("los", "destination", "admission", "discharge", "birth")
-FEW_UNFINISHED = 0.05
-_UNFINISHED = r"still |not (yet )?discharged|censored|ongoing|current|in ?patient$|in hospital$"
-_COUNTS = r"n|freq|frequency|count(of.*)?|(numberof|noof|n)?(patients|stays|spells|admissions|discharges)"
+SUPPORTING_COLUMNS = ("id", "spell", "episode", "censored")
+TRUNCATION_COLUMNS = ("entry", "max_los")
+ROUNDING = 1.001
+"""Counting nights or days started moves a stay by up to a day."""
+LONG_MEDIAN = 60
+"""Assumed: few wards have a median stay of more days, but many of more hours."""
 
 
-def _with_exit(destination: pd.Categorical, rows: Array, name: str) -> pd.Categorical:
-    if not rows.any():
-        return destination
-    names = destination.categories.union([name])
-    codes = np.where(rows, names.get_loc(name), destination.set_categories(names).codes)
-    return pd.Categorical.from_codes(codes, names)
+@dataclass
+class _Stays:
+    """The columns under construction, with an entry for each row of the files."""
+
+    los: Array
+    unfinished: Array
+    exits: pd.Categorical | None
+    keep: Array
+    source: str
+    """Our name for the column that a message about a length should blame."""
+    further: dict[str, Any] = field(default_factory=dict)
 
 
-def _between_dates(stack: Stack, window: Window) -> tuple[dict[str, Any], Array]:
-    """`los` and `destination`, and the rows to keep. A stay without a discharge has lasted until the end."""
-    stack.need("admission")
-    stack.need("discharge", ", or the days with --column los=YOURS")
-    admission, discharge = stack.times("admission"), stack.times("discharge")
-    dated, start, end = window.on_clock({"'admission'": admission, "'discharge'": discharge})
-    # A time of day at one end alone would lengthen or shorten every stay.
-    timed = admission.clock is not None and discharge.clock is not None
-    came, went = (times.instants() if timed else times.days for times in (admission, discharge))
-    stack.refuse(
-        went < came, "the discharge is before the admission. Correct the dates, or their order with --dates."
-    )
-    keep = stack.leave_out(np.isnan(came), "stays without an admission date")
-    outside = (admission.days < start) | (admission.days > end)
-    keep &= stack.leave_out(outside, "stays admitted before the start or after the end")
-    columns = {}
-    if "destination" in stack:
-        destination = stack.column("destination", "label")
-        lost = np.isnan(went) & ~destination.isna()
-        keep &= stack.leave_out(keep & lost, "stays with a destination and no discharge date")
-        columns["destination"] = _with_exit(destination, destination.isna() & (went >= came), "not recorded")
-    unfinished = keep & ~(discharge.days <= end)
-    if unfinished.any():
-        last = np.nanmax(np.fmax(came, went)) if np.isinf(end) else end + timed
-        if np.isinf(end):
-            stack.warnings.append(
-                f"{unfinished.sum():,} stays have no discharge. They count as still in hospital on "
-                f"{spell(last, dated)}, the last date in the data; --end gives another."
-            )
-        went = np.where(unfinished, np.maximum(last, came), went)
-        longest = np.max((went - came)[keep & ~unfinished], initial=0)
-        if stale := np.count_nonzero(unfinished & np.isnan(discharge.days) & (went - came > 2 * longest)):
-            stack.warnings.append(
-                f"Of the stays with no discharge, {stale:,} would have lasted over twice as long as any that "
-                "has one, which lengthens the mean. If their discharges went unrecorded, remove those rows."
-            )
-        exits = columns.get(
-            "destination", pd.Categorical.from_codes(np.zeros(len(came), int), ["discharged"])
-        )
-        columns["destination"] = pd.Categorical.from_codes(
-            np.where(unfinished, -1, exits.codes), exits.categories
-        )
-    # To the second, so that a stay of exactly a day is a whole number.
-    return {"los": np.round((went - came) * 86400) / 86400 if timed else went - came, **columns}, keep
+def _stated_lengths(stack: Stack) -> Array:
+    """The column `los` in days, with a note on how its unit was known."""
+    los: Array = stack.column("los", "duration")
+    unit, title = stack.files[0].unit_of("los"), stack.title_of("los")
+    if unit:
+        basis = "as stated" if stack.setting("time_unit") else "as its name says"
+        stack.notes.append(f"'{title}' is in {unit}s, {basis}.")
+    elif not stack.files[0].cells("los").first(1000).holds_numbers():
+        stack.notes.append(f"The cells of '{title}' give their own unit.")
+    else:
+        stack.notes.append(f"'{title}' is taken to be in days.")
+    return los
 
 
-def _destinations(stack: Stack) -> pd.Categorical:
-    """Beside `los`, an empty destination is an unfinished stay, unless it has a date of discharge."""
-    exits: pd.Categorical = stack.column("destination", "label")
-    if exits.isna().any() and all(
-        "discharge" in f and holds_dates(f.cells("discharge")) for f in stack.files
+def _question_unit(stack: Stack, los: Array) -> None:
+    """With no dates to compare them with, lengths show only by their own values that they are not days."""
+    sample = los[: episodes.SAMPLE]
+    sample = sample[sample > 0]
+    if (
+        stack.files[0].unit_of("los")
+        or len(sample) < FEWEST
+        or not stack.files[0].cells("los").first(1000).holds_numbers()
     ):
-        exits = _with_exit(exits, exits.isna() & ~np.isnan(stack.times("discharge").days), "not recorded")
-    elif exits.isna().mean() > FEW_UNFINISHED:
-        stack.warnings.append(
-            f"{exits.isna().mean():.0%} of the stays have no destination, and so count as still in hospital, "
-            "which lengthens the mean. If they have ended, give them one, such as 'unknown'."
-        )
-    for name in exits.categories:
-        if re.match(_UNFINISHED, name, re.I):
-            stack.warnings.append(
-                f"The destination '{name}' counts as a way to leave. If those stays have not ended, add "
-                f"--missing {shlex.quote(name)}."
-            )
-    return exits
+        return
+    title = stack.title_of("los")
+    units = " or ".join(str(Option("time_unit", unit)) for unit in ("hour", "minute", "day"))
+    if (sample % 24 == 0).mean() > 0.9 or np.median(sample) > 1000:
+        raise stack.error(f"'{title}' looks like hours or minutes, and not days.", f"Give {units}.", "los")
+    if np.median(sample) > LONG_MEDIAN:
+        stack.doubt(f"'{title}' is read as days, which makes these very long stays. Check its unit.")
 
 
-def _refuse_counts(stack: Stack, columns: Mapping[str, Any]) -> None:
-    """A table of how many stays had each length would pass for one stay of each."""
-    counts = [name for file in stack.files for name in file.header if re.fullmatch(_COUNTS, key(name))]
-    if counts and not pd.DataFrame(columns).duplicated().any():
-        raise InputError(
-            f"{stack.place(())}: '{counts[0]}' seems to count the stays of each length. Give a row for each "
-            "stay; if this is one, rename that column."
-        )
-
-
-def stays_of(stack: Stack, wanted: Mapping[str, bool], window: Window) -> Rows:
-    """The stays in these files, with the `wanted` columns, each of which is required or not."""
-    mapped = {name for name, choices in stack.files[0].choices.items() if choices[0] != name}
-    preferred = window != Window() or ("los" not in mapped and "discharge" in mapped)
-    if "los" in stack and "discharge" in stack and not preferred:
-        preferred = np.isnan(stack.column("los", "number")).any()
-    from_dates = "admission" in stack and ("los" not in stack or preferred)
-    if "destination" in stack:
-        stack.need("destination")
+def _compare_with_dates(screen: Screen, los: Array, spans: Spans) -> None:
+    """Stop if the lengths that a file states contradict its dates by enough to change the mean."""
+    stack = screen.stack
+    difference = los - spans.length
+    clash = np.abs(difference) > ROUNDING
+    if not clash.any():
+        return
+    title = stack.title_of("los")
+    problem = f"'{title}' contradicts the dates of admission and discharge."
+    both = ~np.isnan(difference)
+    ratio = los[both].sum() / max(spans.length[both].sum(), 1)
+    is_in_days = 0.2 < ratio < 5
+    if stack.files[0].is_mapped("los") and is_in_days:
+        stack.doubt(f"In {clash.sum():,} rows, {problem} It is used, since you named it.")
+    elif clash.sum() > max(3, 0.2 * both.sum()):
+        if is_in_days:
+            to_use = Option("columns", f"los={title}")
+        else:
+            to_use = Option("time_unit", min(DAYS_IN, key=lambda unit: abs(ratio * DAYS_IN[unit] - 1)))
+        remedy = f"Give {Option('ignore', title)} to go by the dates, or {to_use} to go by it."
+        raise stack.error(problem, remedy, "los", stack.index[clash])
+    elif np.abs(difference[clash]).sum() > MATERIAL * np.fmin(los, np.abs(spans.length))[both].sum():
+        screen.suspect(clash, "los", problem)
     else:
-        stack.hint("destination", "destin|dispos|outcome|status|censor|^died$", "there is one way to leave")
-    if from_dates:
-        columns, keep = _between_dates(stack, window)
+        stack.warnings.append(f"In {clash.sum():,} rows, too few to matter, {problem}")
+
+
+def _spans_beside_lengths(stack: Stack) -> Spans | None:
+    """The dates in files that also state lengths. They only check those, so a fault in them stops nothing."""
+    ends = ("admission", "discharge")
+    if not all(name in file and holds_dates(file.cells(name)) for file in stack.files for name in ends):
+        return None
+    warnings = list(stack.warnings)
+    try:
+        spans = admission_to_discharge(stack)
+    except InputError as error:
+        warnings.append(
+            f"The lengths of stay are not checked against the dates, as '{error.key}' is unclear."
+        )
+        spans = None
+    stack.warnings = warnings
+    return spans
+
+
+def _not_discharged(stack: Stack, spans: Spans | None) -> Array | None:
+    """Which rows have no discharge, if the files have a date of it, or a yes or no for it."""
+    if spans:
+        return np.isnan(spans.discharge.days)
+    if not all("discharge" in file for file in stack.files):
+        return None
+    columns = [file.cells("discharge") for file in stack.files]
+    if all(map(holds_dates, columns)):
+        return np.concatenate([cells.empty() for cells in columns])
+    if (
+        all(cells.holds_flags() and not cells.empty().all() for cells in columns)
+        and "destination" not in stack
+    ):
+        return np.asarray(stack.column("discharge", "flag") != 1)
+    return None
+
+
+def _from_lengths(screen: Screen, los: Array, spans: Spans | None) -> _Stays:
+    """A stay with no discharge has lasted its `los` so far, unless it has a destination."""
+    stack = screen.stack
+    not_discharged = _not_discharged(stack, spans)
+    exits, going_on = read_exits(stack, has_discharges=not_discharged is not None)
+    if not_discharged is None:
+        unfinished = going_on if "censored" in stack else going_on | unfinished_by_destination(stack, exits)
+        return _Stays(los, unfinished, exits, np.ones(len(los), bool), "los")
+    unfinished = going_on | (not_discharged if exits is None else not_discharged & (exits.codes < 0))
+    if unfinished.any():
+        stack.warnings.append(f"{unfinished.sum():,} stays have no discharge, and count as unfinished.")
+    return _Stays(los, unfinished, exits, np.ones(len(los), bool), "los")
+
+
+def _from_dates(screen: Screen, spans: Spans, bounds: Bounds, last_row: Array | None) -> _Stays:
+    """A stay with no discharge has lasted until the end. Of joined rows, `last_row` ends each one's stay."""
+    stack = screen.stack
+    exits, going_on = read_exits(stack, has_discharges=True)
+    if last_row is not None:
+        exits, going_on = None if exits is None else exits[last_row], going_on[last_row]
+    keep = stack.leave_out(np.isnan(spans.came), "stays without an admission date")
+    keep &= stack.leave_out(spans.admission.days > bounds.end, "stays admitted after the end")
+    no_discharge = np.isnan(spans.went)
+    if exits is not None:
+        lost = keep & no_discharge & (exits.codes >= 0)
+        keep &= stack.leave_out(lost, "stays with a destination and no discharge date")
+    problem = "the discharge is before the admission."
+    screen.impossible(spans.length < 0, "discharge", problem, "stays that end before they begin")
+    los = spans.length
+    still_in = keep & (no_discharge | (spans.discharge.days > bounds.end))
+    if still_in.any():
+        los = np.where(still_in, _lasted_so_far(screen, spans, bounds, still_in), los)
+        _screen_open_records(screen, los, still_in & no_discharge, keep & ~still_in)
+    stack.notes.append(_note_on_dates(stack, spans, bounds))
+    return _Stays(los, still_in | going_on, exits, keep, "discharge")
+
+
+def _note_on_dates(stack: Stack, spans: Spans, bounds: Bounds) -> str:
+    if not bounds.dated:
+        unit = stack.unit_of("admission")
+        return f"Admission and discharge are {f'in {unit}s' if unit else 'taken to be in days'}."
+    if spans.timed:
+        return "Each stay is the exact time between its dates."
+    return "Each stay is the number of nights between its dates."
+
+
+def _lasted_so_far(screen: Screen, spans: Spans, bounds: Bounds, still_in: Array) -> Array:
+    """Days from each admission to the end of the extract."""
+    if np.isfinite(bounds.end):
+        end = bounds.end + 1 if spans.timed else bounds.end
     else:
-        stack.need("los", ", or give 'admission' and 'discharge' dates")
-        if window != Window():
-            stack.need("admission", ", since --start and --end go by it")
-        columns, keep = {"los": stack.column("los", "number")}, None
-        if "destination" in stack:
-            columns["destination"] = _destinations(stack)
-        _refuse_counts(stack, columns)
-    further = {}
-    for name, required in wanted.items():
+        latest = np.fmax(spans.came, spans.went)
+        # One mistyped year would lengthen every unfinished stay.
+        end = screen.last_date(latest, "discharge", dated=bounds.dated)
+        screen.stack.warnings.append(
+            f"{still_in.sum():,} stays have no discharge. They count as still in hospital on the last date "
+            f"in the data; {Option('end')} gives another."
+        )
+    return spans.in_days(np.maximum(end - spans.came, 0))
+
+
+def _screen_open_records(screen: Screen, los: Array, no_discharge: Array, finished: Array) -> None:
+    """A record that was never closed looks like a very long stay that goes on."""
+    stale = no_discharge & (los > 2 * np.max(los[finished], initial=0))
+    if not stale.any():
+        return
+    problem = "there is no discharge, and the stay would be over twice as long as any that has one."
+    if finished.sum() > 2 * FEWEST and los[stale].sum() > MATERIAL * los[finished].sum():
+        screen.suspect(stale, "discharge", problem)
+    else:
+        screen.stack.doubt(f"In {stale.sum():,} rows, which lengthen the mean, {problem}")
+
+
+def _allow_for_edges(stack: Stack, stays: _Stays, spans: Spans, bounds: Bounds, request: Request) -> None:
+    """Add `entry` or `max_los`, if the extract needs it and the fit takes it."""
+    first, last = bounds.start, np.inf
+    if all(name in request.wanted for name in TRUNCATION_COLUMNS):
+        first, last = truncation(
+            spans, bounds, stays.keep & ~(spans.length < 0), bool(stays.unfinished.any())
+        )
+    early = spans.came < first
+    if np.isfinite(last) or "entry" not in request.wanted:
+        stays.keep &= stack.leave_out(stays.keep & early, "stays admitted before the start")
+    elif early.any():
+        stays.keep &= stack.leave_out(stays.keep & (spans.went < first), "stays that ended before the start")
+        stays.further["entry"] = np.minimum(spans.in_days(np.maximum(first - spans.came, 0)), stays.los)
+        stack.notes.append("Those who were already in when the extract began count from that day on.")
+    if np.isfinite(last):
+        stays.further["max_los"] = np.maximum(spans.in_days(last - spans.came), stays.los)
+        stack.notes.append("The extract holds only finished stays, and so lacks the long ones near its end.")
+
+
+def _with_dates(
+    screen: Screen, request: Request, spans: Spans, los: Array | None, patients: Array | None
+) -> _Stays:
+    """The stays of files that have dates, by the lengths `los` where those are to be used."""
+    stack = screen.stack
+    bounds = request.window.bounds({"admission": spans.admission, "discharge": spans.discharge}, stack)
+    joined = episodes.join_dated(stack, spans, patients, request.episodes)
+    if joined:
+        spans = joined[0]
+    if los is None or joined:
+        stays = _from_dates(screen, spans, bounds, joined[1].last if joined else None)
+    else:
+        stays = _from_lengths(screen, los, spans)
+        stack.notes.append("It is checked against the dates.")
+    if joined:
+        stays.keep &= joined[1].first
+    # Days started, which are nights plus one, are on another scale than the dates.
+    if stays.source != "los" or np.nanmean(np.append(stays.los - spans.length, 0)) < 0.01:
+        _allow_for_edges(stack, stays, spans, bounds, request)
+    return stays
+
+
+def _without_dates(screen: Screen, request: Request, los: Array, patients: Array | None) -> _Stays:
+    stack = screen.stack
+    _question_unit(stack, los)
+    joined = episodes.join_undated(stack, los, patients, request.episodes)
+    stays = _from_lengths(screen, joined[0] if joined else los, None)
+    if joined:
+        first, last = joined[1]
+        stays = _Stays(
+            stays.los,
+            stays.unfinished[last],
+            None if stays.exits is None else stays.exits[last],
+            first,
+            "los",
+        )
+    episodes.refuse_counts(stack, {"los": los, "destination": stays.exits})
+    for name in TRUNCATION_COLUMNS:
+        if name in request.wanted and all(
+            name in file and not holds_dates(file.cells(name)) for file in stack.files
+        ):
+            stays.further[name] = stack.column(name, "duration")
+    return stays
+
+
+def _read_stays(screen: Screen, request: Request, patients: Array | None) -> _Stays:
+    """Choose between the lengths that the files state and their dates."""
+    stack, file = screen.stack, screen.stack.files[0]
+    asks_for_dates = request.window.stated or (file.is_mapped("discharge") and not file.is_mapped("los"))
+    if "los" not in stack and "admission" in stack:
+        stack.need("discharge", f", or the days with {Option('columns', 'los=YOURS')}")
+    elif request.window.stated:
+        stack.need("admission", f", since {Option('start')} and {Option('end')} go by it")
+    if "admission" in stack and ("los" not in stack or asks_for_dates):
+        return _with_dates(screen, request, admission_to_discharge(stack), None, patients)
+    stack.need("los", ", or give 'admission' and 'discharge' dates")
+    los = _stated_lengths(stack)
+    spans = _spans_beside_lengths(stack)
+    if spans is None:
+        return _without_dates(screen, request, los, patients)
+    _compare_with_dates(screen, los, spans)
+    # An unfinished stay often has no length yet, or one of 0.
+    open_lengths = los[np.isnan(spans.went)]
+    if np.isnan(los).any() or (len(open_lengths) > 1 and not (open_lengths > 0).any()):
+        stack.notes.pop()
+        return _with_dates(screen, request, spans, None, patients)
+    return _with_dates(screen, request, spans, los, patients)
+
+
+def _covariates(stack: Stack, request: Request) -> dict[str, Any]:
+    columns = {}
+    for name, required in request.wanted.items():
+        if name in TRUNCATION_COLUMNS and not required:
+            continue
         if name.casefold() == "age" and name not in stack and "birth" in stack:
             admission = stack.times("admission")
-            further[name] = age_at(
-                admission.days, stack.times("birth").days, admission.dated, stack, stack.index
-            )
+            birth = stack.dates_or_years("birth").days
+            columns[name] = age_at(admission.days, admission.dated, birth, stack, stack.index)
         elif name in stack or required:
             stack.need(name)
-            further[name] = stack.column(name, "any")
-    return stack.rows(columns | further, keep, compact=coded(further))
+            columns[name] = stack.column(name, "any")
+    return columns
+
+
+def stays_of(stack: Stack, request: Request) -> Rows:
+    """The stays in these files, in days. They have an `id` where some patients have several."""
+    screen = Screen(stack)
+    patients = episodes.repeated_ids(stack, "id")
+    stays = _read_stays(screen, request, patients)
+    covariates = _covariates(stack, request)
+    kept_los = stays.los if stays.keep.all() else np.where(stays.keep, stays.los, np.nan)
+    if stays.source == "los":
+        screen.impossible(kept_los < 0, "los", f"'{stack.title_of('los')}' is negative.", "negative stays")
+        screen.serial_dates(kept_los, "los")
+        screen.sizes(kept_los, "los")
+    else:
+        screen.sizes(kept_los, "discharge", what="gives a stay far beyond the other rows")
+    for name, values in covariates.items():
+        if values.dtype.kind == "f":
+            screen.measures(values, name)
+    keep = stays.keep & screen.settle()
+    columns = {"los": stays.los, "destination": destinations(stays.exits, stays.unfinished), "id": patients}
+    columns = {name: values for name, values in columns.items() if values is not None}
+    return stack.rows(
+        columns | stays.further | covariates, Clock(unit="day"), keep, compact=coded(covariates)
+    )

@@ -1,1 +1,1 @@
-"""Reading the files that users bring."""
+"""From the bytes of a file to typed columns. Nothing here knows of health care."""

@@ -4,85 +4,108 @@ import re
 import unicodedata
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scenarios.files.layout import SPACE, place
-from scenarios.files.raw import byte_at, holds, swapped
-from sim.core.errors import InputError, listing
+from estimators.core.tables import SPREADSHEET_ERROR, ColumnError
+from scenarios.files.buffers import holds, swapped
+from scenarios.files.numbers import SpeltNumbers, matches, spelt_durations, spelt_numbers
+from scenarios.files.sheet import SPACE
+from sim.core.errors import Option, listing
 from sim.core.spec import Array
 
 MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "(null)", "\\n", ".", "-", "?")
-YES = ("1", "1.0", "true", "t", "yes", "y", "dead", "died", "deceased")
-NO = ("0", "0.0", "false", "f", "no", "n", "alive", "censored")
+YES = ("1", "1.0", "true", "t", "yes", "y")
+NO = ("0", "0.0", "false", "f", "no", "n")
 
-_SPREADSHEET_ERROR = r"^#(REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|##+)$"
-_WITH_DECIMAL = {
-    mark: rf"^[-+]?((\d+|[1-9]\d{{0,2}}([{other}]\d\d)*([{other}]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
-    r"([eE][-+]?\d+)?$"
-    for mark, other in (".,", ",.")
-}
+# A cell that is made of these and of at most three digits names nobody, so a message may quote it.
+_HARMLESS_WORDS = (
+    "unknown|unk|missing|none|not|known|recorded|available|applicable|refused|pending|tbc|tbd|n/k|nk|nil|"
+    "inf|error|ongoing|open|still|in|yes|no|true|false|approx|about|over|under|and|or|"
+    "days?|nights?|hours?|weeks?|months?|years?|kg|[a-z]"
+)
+
+
+def quotable(cell: str) -> bool:
+    """Whether a cell can be quoted with no risk that it is a name, an id or a date."""
+    if re.match(SPREADSHEET_ERROR, cell) or re.fullmatch(r"-?\d{1,3}[.,]\d{3}|-?9+", cell):
+        return True
+    rest = re.sub(rf"\b({_HARMLESS_WORDS})\b", "", cell.lower())
+    return not re.search(r"[^\W\d]", rest) and len(re.findall(r"\d", rest)) <= 3
+
+
+def describe(cell: str) -> str:
+    """A cell for a message: itself if it is harmless, and otherwise only its form."""
+    if quotable(cell):
+        return f"'{cell[:40]}'"
+    form = re.sub(r"\d", "#", re.sub(r"[^\W\d]", "x", cell[:40]))
+    return f"written like {form}"
 
 
 def distinct(values: pa.ChunkedArray) -> tuple[Array, pa.Array]:
     """Each value's position among the distinct ones, which end with a null; and those."""
+    if pa.types.is_dictionary(values.type):
+        # A stored dictionary may have entries that no row uses.
+        stored = values.combine_chunks()
+        codes, used = distinct(pa.chunked_array([stored.indices]))
+        return codes, stored.dictionary.take(used)
     encoded = pc.dictionary_encode(values).combine_chunks()
-    texts = pa.concat_arrays([encoded.dictionary, pa.nulls(1, encoded.dictionary.type)])
-    return np.asarray(
-        encoded.indices.fill_null(len(texts) - 1) if encoded.null_count else encoded.indices
-    ), texts
-
-
-def matches(texts: pa.Array, pattern: str) -> Array:
-    """Which of `texts` hold a regular expression."""
-    return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(False))
+    uniques = pa.concat_arrays([encoded.dictionary, pa.nulls(1, encoded.dictionary.type)])
+    indices = encoded.indices.fill_null(len(uniques) - 1) if encoded.null_count else encoded.indices
+    return np.asarray(indices), uniques
 
 
 def recoded(codes: Array, to: Array, names: pd.Index) -> pd.Categorical:
     """The Categorical in which code `i` has become `to[i]`."""
     narrow = to.astype(np.min_scalar_type(-len(names) - 2))
-    return pd.Categorical.from_codes(narrow[codes], names, validate=False)
+    return pd.Categorical.from_codes(narrow.take(codes), names, validate=False)
 
 
 def merge_spellings(values: pd.Categorical) -> pd.Categorical:
     """Labels that differ only in letter case or spacing, all spelt as most of them are."""
-    spelt = [" ".join(unicodedata.normalize("NFC", name).split()) for name in values.categories.tolist()]
-    keys = [unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in spelt]
+    spellings = [" ".join(unicodedata.normalize("NFC", name).split()) for name in values.categories.tolist()]
+    keys = [unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in spellings]
     counts = values.value_counts().tolist() if len(set(keys)) < len(keys) else [0] * len(keys)
-    commonest = {key: name for _, name, key in sorted(zip(counts, spelt, keys, strict=True))}
+    commonest = {key: name for _, name, key in sorted(zip(counts, spellings, keys, strict=True))}
     to, merged = pd.factorize(pd.Index([commonest[key] for key in keys]), sort=True)
     return recoded(values.codes, np.append(to, -1), merged)
 
 
 @dataclass(frozen=True)
 class Cells:
-    """One column of a file: text, or floats where the file has types."""
+    """One column of a file: text or, where the file has types, numbers or dates."""
 
     file: str
     name: str
     values: pa.ChunkedArray
     lines: Array
     missing: tuple[str, ...] = ()
+    """Further values that mean an empty cell."""
     decimal: str | None = None
     """The decimal mark that the user stated."""
     usual_decimal: str | None = "."
 
-    def refuse(self, bad: Array, problem: str) -> None:
-        """Raise if any row is `bad`; `{}` in the message becomes those cells."""
+    def refuse(self, bad: Array, problem: str, remedy: str) -> None:
+        """Raise if any row is `bad`. `{}` in the problem becomes a description of those cells."""
         if bad.any():
-            shown = pc.unique(self.values.take(np.flatnonzero(bad)[:1000])).to_pylist()[:3]
-            cells = listing(f"'{str(cell).strip(SPACE)[:40]}'" for cell in shown)
-            raise InputError(
-                f"{place(self.file, self.lines[bad])}: '{self.name}' {problem.replace('{}', cells)}"
-            )
+            cells = self.values.take(np.flatnonzero(bad)[:1000]).to_pylist()
+            described = list(dict.fromkeys(describe(str(cell or "").strip(SPACE)) for cell in cells))
+            problem = f"'{self.name}' {problem.replace('{}', listing(described[:3]))}"
+            raise ColumnError(problem, remedy, file=self.file, lines=self.lines[bad].tolist(), key=self.name)
 
-    def _refuse_distinct(self, bad: Array, problem: str) -> None:
+    def refuse_spellings(self, bad: Array, problem: str, remedy: str) -> None:
+        """As `refuse`, where `bad` has an entry for each of the `spellings`."""
         if bad.any():
-            self.refuse(bad[self._distinct[0]], problem)
+            self.refuse(bad[self.codes], problem, remedy)
+
+    def or_missing(self, bad: Array) -> str:
+        """The remedy for `spellings` that cannot be read, one of which may stand for an empty cell."""
+        first = self.spellings[int(np.argmax(bad))].as_py() or ""
+        option = Option("missing", first) if quotable(first) else Option("missing")
+        return f"Correct it or, if it means an empty cell, give {option}."
 
     def clean(self, texts: pa.Array) -> pa.Array:
         """Without stray spaces or the marks that keep a cell text in a spreadsheet; null where missing."""
@@ -97,19 +120,47 @@ class Cells:
         codes, texts = distinct(self.values)
         return codes, self.clean(texts)
 
+    @property
+    def codes(self) -> Array:
+        """Each row's position among the `spellings`."""
+        return self._distinct[0]
+
+    @property
+    def spellings(self) -> pa.Array:
+        """The distinct cells, cleaned."""
+        return self._distinct[1]
+
+    @property
+    def is_text(self) -> bool:
+        """Whether each cell is stored as text."""
+        return bool(pa.types.is_string(self.values.type))
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether each cell is stored as a number."""
+        return bool(pa.types.is_floating(self.values.type) or pa.types.is_integer(self.values.type))
+
+    def first(self, rows: int) -> "Cells":
+        """The first rows."""
+        return replace(self, values=self.values[:rows], lines=self.lines[:rows])
+
+    def empty(self) -> Array:
+        """Which rows hold nothing."""
+        return np.asarray(np.asarray(self.spellings.is_null())[self.codes])
+
     def _categorical(self, texts: pa.Array) -> pd.Categorical:
-        errors = matches(texts, _SPREADSHEET_ERROR)
-        self._refuse_distinct(errors, "holds a spreadsheet's error ({}). Correct it.")
+        errors = matches(texts, SPREADSHEET_ERROR)
+        self.refuse_spellings(errors, "holds a spreadsheet's error ({}).", "Correct it.")
         encoded = pc.dictionary_encode(texts)
         names = pd.Index(encoded.dictionary.to_pandas())
-        return recoded(self._distinct[0], np.asarray(encoded.indices.fill_null(-1)), names)
+        return recoded(self.codes, np.asarray(encoded.indices.fill_null(-1)), names)
 
     def text(self, *, ids: bool = False) -> pd.Categorical:
-        """Ids or codes, as they are written."""
-        texts = self._distinct[1]
+        """Codes, or with `ids` ids, as they are written."""
+        texts = self.spellings
         rounded = matches(texts, r"^\d([.,]\d+)?[eE]\+\d\d$")
-        self._refuse_distinct(rounded, "has lost digits ({}). Export it again, with the column as text.")
-        # 12.0 is a 12 that some program took for a number, unless it is a diagnosis beside 250.1.
+        self.refuse_spellings(rounded, "has lost digits ({}).", "Export it again, with the column as text.")
+        # 12.0 is a 12 that some program took for a number, unless it is a code beside 250.1.
         whole = matches(texts, r"^\d+\.0$")
         if whole.any() and (ids or whole.sum() == len(texts) - texts.null_count):
             texts = pc.replace_substring_regex(texts, r"^(\d+)\.0$", r"\1")
@@ -121,128 +172,96 @@ class Cells:
 
     def labels(self) -> pd.Categorical:
         """Names of groups."""
-        return merge_spellings(self._categorical(self._distinct[1]))
+        return merge_spellings(self._categorical(self.spellings))
 
-    def _among(self, *words: str) -> Array:
-        return np.asarray(pc.is_in(pc.utf8_lower(self._distinct[1]), pa.array(words)))
+    def _flag_spellings(self, yes: tuple[str, ...], no: tuple[str, ...]) -> tuple[Array, Array]:
+        """For each of the spellings: 1, 0 or NaN, and whether it is neither yes, no nor empty."""
+        words = pc.utf8_lower(self.spellings)
+        is_yes = np.asarray(pc.is_in(words, pa.array([*YES, *yes])))
+        is_no = np.asarray(pc.is_in(words, pa.array([*NO, *no])))
+        return np.select([is_yes, is_no], [1, 0], np.nan), ~is_yes & ~is_no & np.asarray(words.is_valid())
 
-    def not_flags(self) -> Array:
-        """Which rows hold something other than yes or no."""
-        rows, texts = self._distinct
-        return np.asarray((~self._among(*YES, *NO) & np.asarray(texts.is_valid()))[rows])
+    def holds_flags(self, yes: tuple[str, ...] = (), no: tuple[str, ...] = ()) -> bool:
+        """Whether every cell is empty, or says yes or no in the usual words or in these."""
+        return not self._flag_spellings(yes, no)[1].any()
 
-    def flags(self) -> Array | None:
-        """1 for yes and 0 for no; None if any cell is neither."""
-        if self.not_flags().any():
-            return None
-        return np.asarray(np.select([self._among(*YES), self._among(*NO)], [1, 0], np.nan)[self._distinct[0]])
+    def flags(self, yes: tuple[str, ...] = (), no: tuple[str, ...] = ()) -> Array:
+        """1 for yes, 0 for no and NaN where empty. `yes` and `no` are further words for them."""
+        values, bad = self._flag_spellings(yes, no)
+        self.refuse_spellings(bad, "is {}.", "Write yes or no, or 1 or 0.")
+        return np.asarray(values[self.codes])
 
     def _plain_numbers(self) -> Array | None:
         """The values, if no cell has more than digits and the expected decimal mark, which Arrow can read."""
-        typed, mark = pa.types.is_floating(self.values.type), self.decimal or self.usual_decimal
-        if mark is None and not typed:
+        mark = "." if self.is_numeric else self.decimal or self.usual_decimal
+        if mark is None or not (self.is_text or self.is_numeric):
             return None
-        values, filled, untidy = np.empty(len(self.values)), 0, bool(self.missing)
+        values = np.empty(len(self.values))
+        filled = 0
+        needs_cleaning = bool(self.missing)
         for chunk in self.values.chunks:
-            if mark == "," and not typed and holds(chunk, "."):
+            if mark == "," and holds(chunk, "."):
                 return None
-            for attempt in (untidy, True):
-                cells = self.clean(chunk) if attempt else chunk
-                cells = swapped(cells, ",", ".") if mark == "," and not typed else cells
-                try:
-                    values[filled : filled + len(chunk)] = np.asarray(cells.cast(pa.float64()))
-                    break
-                except pa.ArrowInvalid:
-                    untidy = True
-            else:
+            floats = None if needs_cleaning else _as_floats(chunk, mark)
+            if floats is None:
+                needs_cleaning = True
+                floats = _as_floats(self.clean(chunk), mark)
+            if floats is None or np.isinf(floats).any():
                 return None
+            values[filled : filled + len(chunk)] = floats
             filled += len(chunk)
-        return None if np.isinf(values).any() else values
-
-    @cached_property
-    def _spelt_numbers(self) -> tuple[Array, Array, Array]:
-        """For each distinct cell: its value, whether it is no number, and whether it could be two."""
-        texts = self._distinct[1]
-        texts = pc.if_else(pc.equal(texts, "None"), None, texts)
-        if matches(texts, r"[^-\d.,]|-$").any():
-            for pattern, plain in (
-                (r"^\((.*)\)$|^([\d.,]+)-$|^[\x{2212}\x{2013}](.*)", r"-\1\2\3"),
-                (r"\s*\p{Sc}\s*|[\x{a0}]+$", ""),
-                (r"[ '\x{a0}\x{202f}\x{2009}\x{2019}](\d{3})\b", r"\1"),
-            ):
-                texts = pc.replace_substring_regex(texts, pattern, plain)
-        point, comma = (matches(texts, _WITH_DECIMAL[mark]) for mark in ".,")
-        shown = [mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()]
-        mark = self.decimal or (shown[0] if len(shown) == 1 else None)
-        if pa.types.is_floating(self.values.type):
-            mark = "."
-        unsure = np.zeros(len(texts), bool)
-        if mark is None:
-            mark = None if shown else self.usual_decimal
-            unsure = point & comma & matches(texts, {".": ",", ",": r"\.", None: "[.,]"}[mark])
-        as_point = pc.replace_substring(texts, ",", "")
-        as_comma = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")
-        plain = pc.if_else(comma & (~point | (mark == ",")), as_comma, as_point)
-        values = np.asarray(pc.if_else(point | comma, plain, None).cast(pa.float64()))
-        return values, ~np.isfinite(values) & np.asarray(texts.is_valid()), unsure
-
-    @cached_property
-    def _numbers(self) -> Array | None:
-        """The values; None if any cell is no number."""
-        if (values := self._plain_numbers()) is not None:
-            return values
-        rows, (values, bad, unsure) = self._distinct[0], self._spelt_numbers
-        if bad.any():
-            return None
-        self._refuse_distinct(unsure, "could be read two ways ({}). Add --decimal point or --decimal comma.")
-        return np.asarray(values[rows])
-
-    def holds_numbers(self) -> bool:
-        return self._numbers is not None
-
-    def numbers(self, expected: str = "a number") -> Array:
-        """Floats, NaN where missing."""
-        if (values := self._numbers) is None:
-            self.refuse(
-                self._spelt_numbers[1][self._distinct[0]],
-                f"is not {expected} ({{}}). Correct it, or name it with --missing if it means an empty cell.",
-            )
-        assert values is not None
-        # Among many amounts, none but a total is the sum of all the others.
-        if len(values) > 10 and values[-1] >= np.fmax.reduce(values) and np.count_nonzero(values > 0) > 10:
-            total = np.isclose(np.nansum(values[:-1]), values[-1], rtol=5e-3)
-            last = np.arange(len(values)) == len(values) - 1
-            self.refuse(last & total, "is the sum of the rows above ({}). Delete this row of totals.")
         return values
 
-    def _zero_padded(self) -> bool:
-        for chunk in self.values.chunks:
-            first = byte_at(chunk, 0)
-            if ((first > 0) & (first < ord("+")) | (first > ord("9"))).any():
-                first = byte_at(chunk := pc.utf8_ltrim(chunk, SPACE + "=\"'"), 0)
-            if ((first == ord("0")) & (byte_at(chunk, 1) - ord("0") < 10)).any():
-                return True
-        return False
+    def as_numbers(self, spellings: pa.Array) -> SpeltNumbers:
+        """These spellings as numbers, with this column's decimal mark."""
+        return spelt_numbers(spellings, "." if self.is_numeric else self.decimal, self.usual_decimal)
 
-    def covariate(self) -> Any:
-        """Numbers if all cells are, and otherwise labels. Codes such as 06 are labels."""
-        typed = pa.types.is_floating(self.values.type)
-        if not typed and self._zero_padded():
-            return self.labels()
-        if typed or self.holds_numbers():
-            return self.numbers()
-        values, bad, _ = self._spelt_numbers
-        words = {text.lower() for text in self._distinct[1].slice(0, 30).drop_null().to_pylist()}
-        # Yes and no stay labels, unless they are spelt in several ways.
-        several = (len(words) > 2 or words & {"true", "false"}) and not words & {"dead", "died", "alive"}
-        if several and (flags := self.flags()) is not None:
-            return flags
-        # One stray word must not turn a column of ages into a hundred groups.
-        if np.isfinite(values).sum() > max(10, bad.sum()):
-            return self.numbers()
-        return self.labels()
+    @cached_property
+    def spelt(self) -> SpeltNumbers:
+        """Each of the `spellings` as a number."""
+        return self.as_numbers(self.spellings)
+
+    def spread(self, spelt: SpeltNumbers, expected: str = "a number") -> Array:
+        """Each row's value, from those of the `spellings`, none of which may be in doubt."""
+        if spelt.bad.any():
+            self.refuse_spellings(spelt.bad, f"is not {expected} ({{}}).", self.or_missing(spelt.bad))
+        self.refuse_spellings(
+            spelt.ambiguous,
+            "could be read two ways ({}).",
+            f"Give {Option('decimal', 'point')} or {Option('decimal', 'comma')}.",
+        )
+        return np.asarray(spelt.values[self.codes])
+
+    @cached_property
+    def _plain(self) -> Array | None:
+        return self._plain_numbers()
+
+    def holds_numbers(self) -> bool:
+        """Whether every cell is a number, or empty."""
+        return self._plain is not None or not self.spelt.bad.any()
+
+    def mostly_numbers(self) -> bool:
+        """Whether more of the distinct cells are numbers than are not."""
+        return self.holds_numbers() or np.isfinite(self.spelt.values).sum() > self.spelt.bad.sum()
+
+    def numbers(self, expected: str = "a number") -> Array:
+        """Floats, NaN where missing. `expected` is what a message calls a good cell."""
+        return self._plain if self._plain is not None else self.spread(self.spelt, expected)
+
+    def durations(self, days_in_unit: float) -> Array:
+        """Days. A cell is a number of some unit, or says its own, as `3 days` does."""
+        if self.holds_numbers():
+            return self.numbers() if days_in_unit == 1 else self.numbers() * days_in_unit
+        with_units = spelt_durations(pc.if_else(self.spelt.bad, self.spellings, None))
+        values = np.where(self.spelt.bad, with_units, self.spelt.values * days_in_unit)
+        spelt = SpeltNumbers(values, self.spelt.bad & np.isnan(with_units), self.spelt.ambiguous)
+        return self.spread(spelt, "a length of time")
 
 
-def is_coded(labels: pd.Categorical) -> bool:
-    """Whether any label looks like a number, so that it must be declared a label."""
-    return any(re.fullmatch(r"[\d.]+", name) for name in labels.categories[:1000])
+def _as_floats(chunk: pa.Array, decimal: str) -> Array | None:
+    try:
+        return np.asarray(
+            (swapped(chunk, ",", ".") if decimal == "," else chunk).cast(pa.float64(), safe=False)
+        )
+    except pa.ArrowInvalid:
+        return None

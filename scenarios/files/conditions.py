@@ -1,41 +1,47 @@
-"""Expressions on a file's columns: row filters, and columns worked out from others."""
+"""Expressions on a file's columns: row filters, and columns worked out from others.
+
+A condition may hold somebody's id, so no message repeats it.
+"""
 
 import ast
-import contextlib
 import datetime
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
-from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from estimators.core.tables import ColumnError
 from scenarios.files.cells import Cells
-from scenarios.files.dates import day_number, holds_dates
-from sim.core.errors import InputError
+from scenarios.files.dates import holds_dates
+from scenarios.files.times import day_number
 from sim.core.expressions import Expression, parse
 from sim.core.spec import Array
 
 
 class _Elementwise(ast.NodeTransformer):
-    """`and`, `or` and `in`, in the operators that work on whole columns."""
+    """Rewrites `and`, `or` and `in` as the operators that work on whole columns."""
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         operator = ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr()
         parts: list[ast.expr] = [self.visit(value) for value in node.values]
-        return reduce(lambda a, b: ast.BinOp(a, operator, b), parts)
+        return reduce(lambda left, right: ast.BinOp(left, operator, right), parts)
 
     def visit_Constant(self, node: ast.Constant) -> ast.Constant:
         # A number too long for a float is an id, which would equal its neighbours.
-        return ast.Constant(str(node.value)) if isinstance(node.value, int) and node.value > 2**53 else node
+        if isinstance(node.value, int) and node.value > 2**53:
+            return ast.Constant(str(node.value))
+        return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         match node:
-            case ast.Compare(
-                left, [ast.In() | ast.NotIn() as test], [ast.List(items) | ast.Tuple(items)]
-            ) if items:
-                each, join = (ast.Eq(), ast.Or()) if isinstance(test, ast.In) else (ast.NotEq(), ast.And())
-                return self.visit_BoolOp(ast.BoolOp(join, [ast.Compare(left, [each], [x]) for x in items]))
+            case ast.Compare(left, [ast.In()], [ast.List(items) | ast.Tuple(items)]) if items:
+                tests: list[ast.expr] = [ast.Compare(left, [ast.Eq()], [item]) for item in items]
+                return self.visit_BoolOp(ast.BoolOp(ast.Or(), tests))
+            case ast.Compare(left, [ast.NotIn()], [ast.List(items) | ast.Tuple(items)]) if items:
+                tests = [ast.Compare(left, [ast.NotEq()], [item]) for item in items]
+                return self.visit_BoolOp(ast.BoolOp(ast.And(), tests))
         return self.generic_visit(node)
 
 
@@ -49,53 +55,74 @@ def columns_in(text: str) -> list[str]:
     return Expression(text, _tree(text)).columns
 
 
-def equalities(text: str) -> list[tuple[str, object]]:
-    """Each column that `text` tests for being, or not being, one value; and that value."""
-    return [
-        (column.id, other.value)
-        for node in ast.walk(_tree(text))
-        if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq)
-        for column, other in permutations((node.left, node.comparators[0]))
-        if isinstance(column, ast.Name) and isinstance(other, ast.Constant)
-    ]
-
-
-def plain(word: str) -> str:
-    """Text as conditions compare it."""
-    return " ".join(word.casefold().split())
-
-
-def evaluate(text: str, cells: Callable[[str], Cells], days: Callable[[Cells], Array]) -> tuple[Array, Array]:
-    """The value in each row, and whether a cell that it reads is empty. Text is compared in any case."""
-    tree, table, empty = _tree(text), {}, []
+def _comparisons(tree: ast.expr) -> Iterator[tuple[str, ast.cmpop, ast.Constant]]:
+    """Each comparison of a column with a constant."""
     for node in ast.walk(tree):
-        if not isinstance(node, ast.Compare):
-            continue
-        for column, other in permutations((node.left, node.comparators[0])):
-            if not isinstance(column, ast.Name) or isinstance(other, ast.Name):
-                continue
-            word = other.value if isinstance(other, ast.Constant) and isinstance(other.value, str) else None
-            if holds_dates(cells(column.id)):
-                date = None
-                with contextlib.suppress(ValueError):
-                    date = datetime.date.fromisoformat(word or "")
-                if date is None or not isinstance(other, ast.Constant):
-                    raise InputError(
-                        f"'{text}': compare '{column.id}' with a date in quotes, like \"2008-03-15\"."
-                    )
-                other.value = day_number(date)
-            elif word is not None and isinstance(other, ast.Constant):
-                labels = cells(column.id).labels()
-                names = np.array([*(name.casefold() for name in labels.categories), ""], dtype=object)
-                table[column.id], other.value = names[labels.codes], plain(word)
-                empty.append(pd.isna(labels))
-    expression = Expression(text, tree)
-    for name in expression.columns:
-        if name not in table:
-            given = cells(name)
-            flags = None if holds_dates(given) else given.flags()
-            table[name] = (
-                flags if flags is not None else days(given) if holds_dates(given) else given.numbers()
-            )
-            empty.append(np.isnan(table[name]))
-    return expression(table), np.any(empty, axis=0)
+        match node:
+            case ast.Compare(ast.Name(column), [test], [ast.Constant() as constant]):
+                yield column, test, constant
+            case ast.Compare(ast.Constant() as constant, [test], [ast.Name(column)]):
+                yield column, test, constant
+
+
+def _as_day(cells: Cells, value: object) -> float:
+    try:
+        return day_number(datetime.date.fromisoformat(value if isinstance(value, str) else ""))
+    except ValueError:
+        raise ColumnError(
+            f"'{cells.name}' holds dates.",
+            "Compare it with a date in quotes, like '2008-03-15'.",
+            file=cells.file,
+            key=cells.name,
+        ) from None
+
+
+def _alphabetical_ranks(cells: Cells) -> tuple[Array, pd.Index]:
+    """Each row's place among the sorted lower-case labels, of which the empty one is first; and those."""
+    labels = cells.labels()
+    ranks, names = pd.factorize(pd.Index([*(name.casefold() for name in labels.categories), ""]), sort=True)
+    return ranks[labels.codes], names
+
+
+class Evaluated(NamedTuple):
+    """An expression's value in each row."""
+
+    values: Array
+    empty: Array
+    """Which rows have an empty cell among those that it reads."""
+    never_equal: list[str]
+    """The columns that it tests for a text that is in none of their rows."""
+
+
+def evaluate(text: str, cells_of: Callable[[str], Cells], days_of: Callable[[Cells], Array]) -> Evaluated:
+    """Work out an expression, given each column's cells and a way to read dates. Text matches in any case."""
+    tree = _tree(text)
+    cells = {name: cells_of(name) for name in columns_in(text)}
+    dated = {name for name, column in cells.items() if holds_dates(column)}
+    ranked: dict[str, tuple[Array, pd.Index]] = {}
+    never_equal = []
+    for name, test, constant in _comparisons(tree):
+        if name in dated:
+            constant.value = _as_day(cells[name], constant.value)
+        elif isinstance(constant.value, str):
+            # Text is compared by its place in the alphabet; one that is in no row falls between two.
+            if name not in ranked:
+                ranked[name] = _alphabetical_ranks(cells[name])
+            labels = ranked[name][1]
+            word = " ".join(constant.value.casefold().split())
+            constant.value = float(labels.searchsorted(word)) - (0 if word in labels else 0.5)
+            if word not in labels and isinstance(test, ast.Eq | ast.NotEq):
+                never_equal.append(cells[name].name)
+    table, empty = {}, []
+    for name, column in cells.items():
+        if name in ranked:
+            table[name] = ranked[name][0]
+        elif name in dated:
+            table[name] = days_of(column)
+        elif column.holds_numbers() or not column.holds_flags():
+            table[name] = column.numbers()
+        else:
+            table[name] = column.flags()
+        empty.append(table[name] == 0 if name in ranked else np.isnan(table[name]))
+    values = Expression(f"the expression in {', '.join(cells)}", tree)(table)
+    return Evaluated(values, np.any(empty, axis=0), list(dict.fromkeys(never_equal)))

@@ -1,267 +1,296 @@
-"""Dates, however they are spelt. Day and month are never guessed."""
+"""Dates, however they are spelt. Arrow and pandas parse them; the order of day and month is never guessed."""
 
-import calendar
 import datetime
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from scenarios.files.buffers import byte_at, lengths
 from scenarios.files.cells import Cells, distinct
-from scenarios.files.raw import byte_at, holds
+from scenarios.files.numbers import matches
+from scenarios.files.times import FIRST_YEAR, LAST_YEAR, Times, day_number
+from sim.core.errors import Option
 from sim.core.spec import Array
 
 Order = Literal["day_first", "month_first"]
-
-EPOCH = datetime.date(1970, 1, 1)
-YEAR = 365.25
-FIRST_YEAR, LAST_YEAR = 1802, 2199
 SAMPLE = 2000
 
-# What databases and spreadsheets write for "no date", besides the first or last day of a far year.
-_PLACEHOLDERS = {(0, 0, 0), (1582, 10, 14), (1582, 10, 15), (1899, 12, 30), (1899, 12, 31), (1900, 1, 0)}
-_PLACEHOLDERS |= {(1900, 1, 1), (2099, 12, 31), (9999, 9, 9), (9999, 99, 99)}
-_NOTHING = ("0", "0.0", "00000000", "99999999", "None")
-_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:size]: i + 1 for i, name in enumerate(_NAMES.split()) for size in (3, 4, 9)}
-_SHAPES = [
-    re.compile(rf"(?:[a-z]{{3,6}}day,? |(?:mon|tue|wed|thu|fri|sat|sun),? )?{shape}")
-    for shape in (
-        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
-        r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)(?:\.0)?",
-        r"(?P<first>\d\d?)[-/.] ?(?P<second>\d\d?)[-/.] ?(?P<year>\d{4}|\d\d)",
-        r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[-/ ]?(?P<name>[a-z]+)[.,]?[-/ ]?(?P<year>\d{4}|\d\d)",
-        r"(?P<name>[a-z]+)\.?[- ](?P<day>\d\d?)(?:st|nd|rd|th)?,?[- ](?P<year>\d{4})",
-    )
-]
-_BEFORE_THE_MINUTE = r"(?is)^(?P<date>.*?)(?:(?:t|,? +)(?P<hour>\d\d?))?$"
-_AFTER_THE_HOUR = (
-    r"(?i)^(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:\.\d+)?))?(?P<more>:[0-6]\d(?:\.\d+)?)?\s*"
-    r"(?P<half>[ap]m)?\s*(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?$"
+# Formats for dates whose parts have been set apart by single spaces.
+_CERTAIN = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y", "%d %B %y")
+_DAY_FIRST = ("%d %m %Y", "%d %m %y")
+_MONTH_FIRST = ("%m %d %Y", "%m %d %y")
+_TIMES = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M%p", "%I:%M:%S%p", "%I:%M:%S.%f%p")
+_TO_PLAIN_DATE = (
+    (r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
+    (r"^(\d{4})(\d\d)(\d\d)(\.0)?$", r"\1 \2 \3"),
+    (r"(\d)(st|nd|rd|th)\b", r"\1"),
+    (r"([a-z]+)", r" \1 "),
+    (r"[-/., ]+", " "),
+    (r"^ | $", ""),
+    (r"\bsept\b", "sep"),
+)
+_TO_PLAIN_TIME = ((r"^(\d+)\.(\d\d)", r"\1:\2"), (r"^(\d+:\d\d)\.(\d\d)", r"\1:\2"), (",", "."), (" ", ""))
+_HL7 = r"^(\d{8})t?(\d\d)(\d\d)(\d\d(?:\.\d+)?)?(z|[-+]\d{4})?$"
+_DATE_AND_TIME = (
+    r"^(?P<date>.*?)(?:(?:t|,? +|:)(?P<time>\d\d?[:.]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?)"
+    r" ?(?P<zone>(?:z|utc|gmt)?(?:[-+]\d\d:?(?:\d\d)?)?))?$"
 )
 
-
-class _Spelling(NamedTuple):
-    """A date's parts. If `either_way`, `day` and `month` are only the first and the second number."""
-
-    year: int
-    month: int
-    day: int
-    either_way: bool
-    short_year: bool
-
-
-def _spelling(text: str | None) -> _Spelling | None:
-    if text is None:
-        return None
-    if text in _NOTHING:
-        return _Spelling(0, 0, 0, False, False)
-    for shape in _SHAPES:
-        if found := shape.fullmatch(text.lower()):
-            part = found.groupdict()
-            month = _MONTHS.get(part["name"]) if "name" in part else int(part.get("month") or part["second"])
-            year, short = int(part["year"]), len(part["year"]) == 2
-            year += short * (2000 if year < 69 else 1900)
-            day = int(part.get("day") or part["first"])
-            return None if month is None else _Spelling(year, month, day, "first" in part, short)
-    return None
+# What databases and spreadsheets write for "no date", besides the first or last day of a far year.
+_NO_DATE = r"^(0|0 0|none|0+ 0+ 0+|9999 99 99|99 99 9999|1900 0?1 0?0|0?0 0?1 1900|0?1 0?0 1900)$"
+_PLACEHOLDERS = np.array(
+    ["1582-10-14", "1582-10-15", "1899-12-30", "1899-12-31", "1900-01-01", "2099-12-31", "9999-09-09"],
+    "M8[D]",
+).astype(float)
+_YEAR_1900 = day_number(datetime.date(1900, 1, 1))
+_YEAR_2099 = day_number(datetime.date(2099, 1, 1))
+_END_OF_9999 = day_number(datetime.date.max)
+_FIRST_DAY = day_number(datetime.date(FIRST_YEAR, 1, 1))
+_LAST_DAY = day_number(datetime.date(LAST_YEAR, 12, 31))
 
 
-def _sample(values: pa.ChunkedArray) -> list[str]:
-    """The first distinct cells that hold anything, without any time of day."""
-    found: list[str] = []
-    for start in range(0, len(values), 20 * SAMPLE):
-        texts = pc.unique(values.slice(start, 20 * SAMPLE)).drop_null()[:SAMPLE].cast(pa.string()).to_pylist()
-        found += [
-            head
-            for text in texts
-            if re.search("[1-8]", head := re.sub(r"([tT ]\d\d?)?:.*", "", text).strip(" \"'=,"))
-        ]
+def _rewritten(texts: pa.Array, rules: Iterable[tuple[str, str]]) -> pa.Array:
+    for pattern, replacement in rules:
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    return texts
+
+
+def _parse(texts: pa.Array, formats: Sequence[str], shape: str) -> Array:
+    """Days since 1970 by the first of `formats` that fits, for the texts of this `shape`; else NaN."""
+    days = np.full(len(texts), np.nan)
+    todo = np.flatnonzero(matches(texts, shape))
+    for layout in formats:
+        if not len(todo):
+            break
+        moments = pd.to_datetime(texts.take(todo).to_pandas(), format=layout, errors="coerce").to_numpy(
+            "M8[us]"
+        )
+        fits = ~np.isnat(moments)
+        days[todo[fits]] = moments[fits].astype(np.int64) / 86400e6
+        todo = todo[~fits]
+    return days
+
+
+def _is_far(days: Array) -> Array:
+    return np.asarray((days < _FIRST_DAY) | (days > _LAST_DAY))
+
+
+def _is_placeholder(days: Array) -> Array:
+    found = np.isin(days, _PLACEHOLDERS)
+    far = np.flatnonzero(_is_far(days))
+    dates = days[far].astype(int).astype("M8[D]")
+    found[far] |= (dates - 1).astype("M8[Y]") != (dates + 1).astype("M8[Y]")
+    return found
+
+
+class _Readings(NamedTuple):
+    """Distinct dates in days since 1970, under each order of day and month; NaN if there is none such."""
+
+    day_first: Array
+    month_first: Array
+    placeholder: Array
+    """Which stand for no date."""
+    short_year: Array
+    numeric_and_short: Array
+    """Which are like 15/03/08, where even the year's place is in doubt."""
+
+    @classmethod
+    def of(cls, dates: pa.Array) -> "_Readings":
+        plain = _rewritten(dates, _TO_PLAIN_DATE)
+        certain = _parse(plain, _CERTAIN, r"^\d{4} \w+ \d+$|^\d+ [a-z]+ \d+$|^[a-z]+ \d+ \d+$")
+        day_first = np.fmin(certain, _parse(plain, _DAY_FIRST, r"^\d\d? \d\d? \d+$"))
+        month_first = np.fmin(certain, _parse(plain, _MONTH_FIRST, r"^\d\d? \d\d? \d+$"))
+        placeholder = matches(plain, _NO_DATE) | _is_placeholder(day_first) | _is_placeholder(month_first)
+        for days in (day_first, month_first):
+            days[placeholder | _is_far(days)] = np.nan
+        short_year = matches(plain, r"^\d\d? \w+ \d\d$") & ~placeholder
+        return cls(day_first, month_first, placeholder, short_year, short_year & np.isnan(certain))
+
+    def only(self, order: Order) -> Array:
+        """Which dates exist in this order alone."""
+        other = self.month_first if order == "day_first" else self.day_first
+        return np.asarray(~np.isnan(getattr(self, order)) & np.isnan(other))
+
+    def orders_shown(self) -> list[Order]:
+        """The orders that some date shows, the more common first."""
+        orders: list[Order] = ["day_first", "month_first"]
+        shown = [order for order in orders if self.only(order).any()]
+        return sorted(shown, key=lambda order: -self.only(order).sum())
+
+
+def _split(texts: pa.Array) -> pa.StructArray:
+    """Each text's `date`, `time` and `zone`."""
+    texts = pc.utf8_lower(texts)
+    if matches(texts[:SAMPLE], _HL7).any():
+        texts = _rewritten(texts, [(_HL7, r"\1 \2:\3:\4\5"), (r":(z|[-+]\d{4})?$", r"\1")])
+    return pc.extract_regex(texts, _DATE_AND_TIME)
+
+
+def _distinct_part(parts: pa.StructArray, name: str) -> tuple[Array, pa.Array]:
+    return distinct(pa.chunked_array([pc.struct_field(parts, name)]))
+
+
+def _sample(cells: Cells) -> pa.Array:
+    """The dates, without their times, of the first distinct cells that hold anything."""
+    found = pa.array([], pa.string())
+    for start in range(0, len(cells.values), 20 * SAMPLE):
+        texts = cells.clean(distinct(cells.values.slice(start, 20 * SAMPLE))[1][:SAMPLE])
+        found = pa.concat_arrays([found, texts.filter(matches(texts, "[1-8]"))])
         if len(found) >= 20:
             break
-    return found
+    return pc.struct_field(_split(found), "date")
 
 
 def holds_dates(cells: Cells) -> bool:
     """Whether most of a column's first cells are dates rather than numbers."""
-    texts = _sample(cells.values)[:200]
-    dates = sum(
-        spelt is not None and (not text.replace(".0", "").isdecimal() or _day(spelt, "day_first") != np.inf)
-        for text, spelt in zip(texts, map(_spelling, texts), strict=True)
-    )
-    return dates > 0 and dates >= len(texts) / 2
+    if pa.types.is_temporal(cells.values.type):
+        return True
+    sample = _sample(cells)[:200]
+    if not matches(sample, r"\d{8}|\d\D+\d+\D+\d|\d.*[a-z]{3}|[a-z]{3}.*\d").any():
+        return False
+    readings = _Readings.of(sample)
+    is_date = ~np.isnan(np.fmin(readings.day_first, readings.month_first)) | readings.placeholder
+    is_date |= matches(sample, r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4}))$")
+    return bool(is_date.any() and is_date.mean() >= 0.5)
 
 
-def _orders(spellings: Iterable[_Spelling | None]) -> set[Order]:
-    """The orders of day and month that some date shows."""
-    numeric = [s for s in spellings if s and s.either_way and FIRST_YEAR <= s.year < 2099]
-    shown: set[Order] = {"day_first"} if any(31 >= s.day > 12 >= s.month for s in numeric) else set()
-    return shown | {"month_first"} if any(31 >= s.month > 12 >= s.day for s in numeric) else shown
-
-
-def _day(spelt: _Spelling, order: Order) -> float:
-    """Days since 1970; NaN for a placeholder, and infinity for a date that there is not."""
-    year, month, day = spelt[:3]
-    readings = [(month, day), (day, month)] if spelt.either_way else [(month, day)]
-    far = not FIRST_YEAR <= year <= LAST_YEAR
-    if any((year, *pair) in _PLACEHOLDERS or (far and pair in ((1, 1), (12, 31))) for pair in readings):
-        return np.nan
-    month, day = readings[-1 if order == "month_first" else 0]
-    if far or not 1 <= month <= 12 or not 1 <= day <= calendar.monthrange(year, month)[1]:
-        return np.inf
-    return day_number(datetime.date(year, month, day))
-
-
-def day_number(date: datetime.date) -> float:
-    """Days since 1970."""
-    return float(date.toordinal() - EPOCH.toordinal())
-
-
-def as_date(day: float) -> datetime.date:
-    """The date of a `day_number`."""
-    return EPOCH + datetime.timedelta(days=int(np.floor(day)))
-
-
-def first_of_year(years: Array) -> Array:
-    """The `day_number` of each 1 January."""
-    days = (np.nan_to_num(years) - 1970).astype(int).astype("datetime64[Y]").astype("datetime64[D]")
-    return np.where(np.isnan(years), np.nan, days.astype(float))
-
-
-@dataclass(frozen=True)
-class Times:
-    """Plain numbers or, if `dated`, each date as it is written in days since 1970."""
-
-    days: Array
-    dated: bool = False
-    clock: Array | None = None
-    """The time of day, as a share of the day, if every date has one."""
-    offset: Array | float = 0
-    """How far `clock` is ahead of UTC."""
-    placeholders: int = 0
-
-    def at(self, clock: Array, offset: Array | float) -> "Times":
-        """The same dates with these times of day, unless some have none."""
-        known = ~np.isnan(self.days)
-        # A database writes a plain date as midnight.
-        timed = (
-            not (np.isnan(clock) & known).any() and np.count_nonzero(clock > 0) > np.count_nonzero(known) / 2
-        )
-        return replace(self, clock=clock, offset=offset) if timed else self
-
-    def instants(self) -> Array:
-        """Days, with their times of day in UTC."""
-        return self.days if self.clock is None else np.asarray(self.days + self.clock - self.offset)
+def _iso_chunk(chunk: pa.Array) -> tuple[Array, bool] | None:
+    """A chunk's microseconds since 1970 and whether they are UTC, if it is all timestamps or ISO 8601."""
+    utc = False
+    if pa.types.is_string(chunk.type):
+        given = lengths(chunk) > 0
+        utc = bool(given.any() and (byte_at(chunk, -1)[given] == ord("Z")).all())
+        chunk = chunk if given.all() else pc.if_else(given, chunk, None)
+    try:
+        moments = chunk.cast(pa.timestamp("us", "UTC" if utc else None), safe=False)
+    except pa.ArrowException:
+        return None
+    return np.asarray(moments.cast(pa.int64())), utc
 
 
 def _iso_timestamps(cells: Cells) -> Times | None:
-    """ISO timestamps as Arrow reads them, if all are local or all UTC and none could be a placeholder."""
-    days, clock, filled = np.empty(len(cells.lines)), np.empty(len(cells.lines)), 0
+    """Timestamps that Arrow can read, all local or all UTC. They are too many to take the distinct ones."""
+    first = cells.values[:SAMPLE]
+    has_times = cells.is_text and pc.any(pc.match_substring(first, ":")).as_py()
+    if cells.missing or not (has_times or pa.types.is_timestamp(first.type)):
+        return None
+    days, time_of_day = np.empty(len(cells.lines)), np.empty(len(cells.lines))
+    filled = 0
+    zones = set()
     for chunk in cells.values.chunks:
-        rows, filled = slice(filled, filled + len(chunk)), filled + len(chunk)
-        given = byte_at(chunk, 0) > 0
-        utc = (byte_at(chunk, -1)[given] == ord("Z")).all()
-        if cells.missing or (byte_at(chunk, 10)[given] == 0).any():
+        parsed = _iso_chunk(chunk)
+        if parsed is None:
             return None
-        try:
-            moments = (chunk if given.all() else pc.if_else(given, chunk, None)).cast(
-                pa.timestamp("us", "UTC" if utc else None)
-            )
-        except pa.ArrowInvalid:
-            return None
-        exact = np.asarray(moments.cast(pa.int64())) / 86400e6
-        np.subtract(exact, np.floor(exact, out=days[rows]), out=clock[rows])
-    ordinary = np.fmin.reduce(days) > day_number(datetime.date(1900, 1, 1)) and np.fmax.reduce(
-        days
-    ) < day_number(datetime.date(2099, 1, 1))
-    return Times(days, True).at(clock, 0) if ordinary else None
+        rows = slice(filled, filled + len(chunk))
+        exact = parsed[0] / 86400e6
+        # The last microseconds of 9999-12-31 would round up into the next year.
+        days[rows] = np.floor(np.minimum(exact, _END_OF_9999))
+        time_of_day[rows] = exact - days[rows]
+        zones.add(parsed[1])
+        filled += len(chunk)
+    if len(zones) > 1:
+        return None
+    placeholder = np.zeros(0, bool)
+    if np.fmin.reduce(days) <= _YEAR_1900 or np.fmax.reduce(days) >= _YEAR_2099:
+        placeholder = _is_placeholder(days)
+        days[placeholder] = time_of_day[placeholder] = np.nan
+        cells.refuse(_is_far(days), "is not a date ({}).", f"Give a year from {FIRST_YEAR} to {LAST_YEAR}.")
+    return Times(days, True, time_of_day, 0.0 if True in zones else np.nan, int(placeholder.sum()))
 
 
-def _numbers(found: pa.StructArray, name: str, absent: str | None) -> Array:
-    digits = pc.struct_field(found, name)
-    return np.asarray(
-        pc.if_else(pc.equal(digits, ""), pa.scalar(absent, pa.string()), digits).cast(pa.float64())
+def _times_of_day(cells: Cells, parts: pa.StructArray) -> tuple[Array, Array] | None:
+    """Each spelling's time of day, and its offset from UTC, both in days; None if there are no times."""
+    codes, texts = _distinct_part(parts, "time")
+    given = matches(texts, ".")
+    if not given.any():
+        return None
+    plain = _rewritten(texts, _TO_PLAIN_TIME)
+    # pandas puts a time alone on 1 January 1900.
+    times = _parse(plain, _TIMES, ".") - _YEAR_1900
+    times[matches(plain, r"^24:00(:00)?$")] = 1
+    unreadable = given & np.isnan(times)
+    cells.refuse_spellings(
+        unreadable[codes], "has a time of day that cannot be read ({}).", "Write it as 14:30."
     )
+    zone_codes, zones = _distinct_part(parts, "zone")
+    offsets = np.array([_offset(zone) for zone in zones.to_pylist()])
+    return np.nan_to_num(times)[codes], offsets[zone_codes]
 
 
-def _clock(cells: Cells, hours: Array, rests: pa.ChunkedArray) -> tuple[Array, Array]:
-    """Each row's time of day, NaN if it has none, and its offset from UTC."""
-    rows, texts = distinct(rests)
-    found = pc.extract_regex(pc.utf8_rtrim(texts, ' "'), _AFTER_THE_HOUR)
+def _offset(zone: str | None) -> float:
+    if not zone:
+        return np.nan
+    digits = zone.lstrip("zutcgm").replace(":", "")
+    if not digits:
+        return 0.0
+    hours = int(digits[1:3]) + int(digits[3:] or 0) / 60
+    return -hours / 24 if digits[0] == "-" else hours / 24
 
-    def part(name: str) -> Array:
-        return _numbers(found, name, "0")
 
-    def says(name: str, text: str) -> Array:
-        return np.asarray(pc.equal(pc.utf8_lower(pc.struct_field(found, name)), text).fill_null(False))
-
-    unreadable = np.asarray(pc.and_(found.is_null(), texts.is_valid()))[rows]
-    cells.refuse(unreadable | (hours > 24), "has a time of day that cannot be read ({}). Write it as 14:30.")
-    minutes = (part("minute") + part("second") / 60)[rows]
-    morning, afternoon = says("half", "am")[rows], says("half", "pm")[rows]
-    hours = np.where(morning | afternoon, hours % 12 + 12 * afternoon, hours)
-    offset = np.where(says("sign", "-"), -1, 1) * (part("hours") + part("minutes") / 60)
-    # SAS puts a colon before the hour too: 15MAR2008:14:30:00.
-    return np.where(np.isnan(hours), minutes, hours + minutes / 60) / 24, np.nan_to_num(offset / 24)[rows]
+def _order(cells: Cells, readings: _Readings, codes: Array, beside: Iterable[Cells]) -> Order:
+    """The order of day and month that this column shows, or else that the other columns of its file do."""
+    question = f"{Option('dates', 'day_first')} or {Option('dates', 'month_first')}"
+    cells.refuse_spellings(
+        readings.numeric_and_short[codes],
+        "has a two-digit year ({}).",
+        f"Save it with four digits, or give {question}.",
+    )
+    shown = readings.orders_shown()
+    if len(shown) > 1:
+        cells.refuse_spellings(
+            readings.only(shown[1])[codes],
+            "has day and month in another order ({}) than its other dates.",
+            "Write them all one way.",
+        )
+    if shown:
+        return shown[0]
+    ambiguous = np.abs(readings.day_first - readings.month_first) > 0
+    if not ambiguous.any():
+        return "day_first"
+    elsewhere = {order for other in beside for order in _Readings.of(_sample(other)).orders_shown()}
+    if len(elsewhere) != 1:
+        problem = "could have the day or the month first ({})."
+        cells.refuse_spellings(ambiguous[codes], problem, f"Give {question}.")
+    return elsewhere.pop()
 
 
 def read_dates(
-    cells: Cells, order: Order | None, beside: Iterable[pa.ChunkedArray], *, of_birth: bool = False
+    cells: Cells, order: Order | None, beside: Iterable[Cells], *, full_years: bool = False
 ) -> Times:
-    """A column of dates. Where it does not show the order of day and month, those `beside` it may."""
-    heads, rests, hours = cells.values.cast(pa.string()), None, np.empty(0)
-    if any(holds(chunk, ":") for chunk in heads.chunks):
-        if times := _iso_timestamps(cells):
-            return times
-        # Few distinct texts come before the first colon, and few after it.
-        parts = pc.split_pattern(heads, ":", max_splits=1)
-        heads = pc.list_element(parts, 0)
-        rests = pc.list_element(pc.list_slice(parts, 1, 2, return_fixed_size_list=True), 0)
-    rows, texts = distinct(heads)
-    if rests is not None:
-        found = pc.extract_regex(pc.utf8_trim(texts, ' "='), _BEFORE_THE_MINUTE)
-        hours = _numbers(found, "hour", None)[rows]
-        dates, texts = distinct(pa.chunked_array([pc.struct_field(found, "date")]))
-        rows = dates[rows]
-    texts = cells.clean(texts).to_pylist()
-    spellings = [_spelling(text) for text in texts]
+    """A column of dates.
 
-    def refuse(bad: Iterable[object], problem: str) -> None:
-        if (found := np.array([bool(item) for item in bad])).any():
-            cells.refuse(found[rows], problem)
-
-    refuse(
-        (s and s.short_year and (of_birth or (s.either_way and not order)) for s in spellings),
-        "has a two-digit year ({}). Save it with four digits"
-        + ("." if of_birth else ", or add --dates day_first or --dates month_first."),
-    )
-    unsure = [s and s.either_way and s.day != s.month and _day(s, "day_first") > -np.inf for s in spellings]
-    shown = {order} if order else _orders(spellings)
-    if not shown and any(unsure):
-        shown = _orders(_spelling(text) for column in beside for text in _sample(column))
-        shown = shown if len(shown) == 1 else set()
-        refuse(
-            (not shown and item for item in unsure),
-            "could have the day or the month first ({}). Add --dates day_first or --dates month_first.",
+    cells: The column.
+    order: The order of day and month, if the user stated it.
+    beside: The file's other columns, which may show the order where this one does not.
+    full_years: Whether to refuse a year of two digits, whose century could be either.
+    """
+    timestamps = _iso_timestamps(cells)
+    if timestamps is not None:
+        return timestamps
+    parts = _split(cells.spellings)
+    codes, dates = _distinct_part(parts, "date")
+    readings = _Readings.of(dates)
+    if full_years:
+        problem = "has a two-digit year ({})."
+        cells.refuse_spellings(readings.short_year[codes], problem, "Save it with four digits.")
+    order = order or _order(cells, readings, codes, beside)
+    days = (readings.day_first if order == "day_first" else readings.month_first)[codes]
+    placeholder = readings.placeholder[codes]
+    bad = np.isnan(days) & ~placeholder & np.asarray(cells.spellings.is_valid())
+    if bad.any():
+        cells.refuse_spellings(
+            bad, "is not a date ({}).", f"Dates look like 2008-03-15. {cells.or_missing(bad)}"
         )
-    if len(shown) > 1:
-        rarer = min((sum(_orders([s]) == {way} for s in spellings), way) for way in shown)[1]
-        refuse(
-            (_orders([s]) == {rarer} for s in spellings),
-            "has day and month in another order ({}) than its other dates. Write them all one way.",
-        )
-    chosen: Order = min(shown, default="day_first")
-    days = np.array(
-        [_day(s, chosen) if s else np.inf if t else np.nan for t, s in zip(texts, spellings, strict=True)]
+    placeholder &= matches(cells.spellings, "[1-9]")
+    placeholders = int(placeholder[cells.codes].sum()) if placeholder.any() else 0
+    clocks = _times_of_day(cells, parts)
+    if clocks is None:
+        return Times(days[cells.codes], True, placeholders=placeholders)
+    time_of_day, offset = clocks
+    return Times(days, True, np.where(np.isnan(days), np.nan, time_of_day), offset, placeholders).take(
+        cells.codes
     )
-    refuse(
-        np.isinf(days),
-        "is not a date ({}). Write it as 2008-03-15, or name it with --missing if it means an empty cell.",
-    )
-    stand_ins = np.isnan(days) & np.array([s is not None and s.year > 0 for s in spellings])
-    times = Times(days[rows], True, placeholders=int(stand_ins[rows].sum()) if stand_ins.any() else 0)
-    return times if rests is None else times.at(*_clock(cells, hours, rests))

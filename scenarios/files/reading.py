@@ -1,204 +1,201 @@
 """One file, opened: which of its columns is which of ours, and which of its rows to use."""
 
-import codecs
-import contextlib
-from collections.abc import Mapping, Sequence
+import difflib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from pydantic import BeforeValidator, Field, field_validator
 
+from estimators.core.tables import ColumnError
 from scenarios.files.cells import Cells
-from scenarios.files.conditions import columns_in, equalities, evaluate, plain
-from scenarios.files.dates import Order, Times, first_of_year, holds_dates, read_dates
+from scenarios.files.conditions import columns_in, evaluate
+from scenarios.files.dates import holds_dates, read_dates
 from scenarios.files.formats import read_sheet
-from scenarios.files.layout import SPACE, key
-from sim.core.errors import InputError, suggest
-from sim.core.spec import Array, Spec
+from scenarios.files.settings import Reading
+from scenarios.files.sheet import SPACE, Sought, holds_data, key, words_of
+from scenarios.files.times import FIRST_YEAR, LAST_YEAR, Times, first_of_month
+from sim.core.clock import DAYS_IN
+from sim.core.errors import InputError, Option, suggest
+from sim.core.spec import Array
 
-ALIASES = {
-    "admission": ("admission date", "date of admission", "admit date", "admitted"),
-    "birth": ("birth date", "date of birth", "dob", "birth datetime"),
-    "death": ("death date", "date of death", "dod"),
-    "destination": ("discharge destination",),
-    "discharge": ("discharge date", "date of discharge", "discharged"),
-    "id": ("patient id", "person id"),
-    "los": ("length of stay", "los days", "los (days)", "length of stay (days)"),
-    "sex": ("gender",),
-    "time": ("date",),
-}
 # No time in days or years is this large, so these are dates in a form that we do not read.
 _TOO_LATE = 100_000
 _COMPACT_DATE = 18_000_000
+_SUM_OF_LIKE_COLUMNS = re.compile(r"sum\((.+)\*\)")
+_CONSTANT = re.compile(r"\d+(\.\d+)?")
+_UNIT_WORDS = {"min": "minute", "hr": "hour", "wk": "week", "yr": "year"} | {unit: unit for unit in DAYS_IN}
 
 
-def listed(value: Any) -> Any:
-    """One item stands for a list of one."""
-    return value if isinstance(value, list | tuple) else [value]
+@dataclass(frozen=True)
+class ColumnNames:
+    """The columns that a reader wants, by its own names."""
 
-
-Texts = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: [str(x) if type(x) is int else x for x in listed(value)])
-]
-
-
-class Reading(Spec):
-    """How to read a file."""
-
-    columns: dict[str, Texts] = Field(default_factory=dict)
-    """For each of our names: the file's column, or an expression in its columns. The first that it has."""
-    where: str | None = None
-    dates: Order | None = None
-    decimal: Literal["point", "comma"] | None = None
-    missing: Texts = ()
-    encoding: str | None = None
-    sheet: str | None = None
-
-    @field_validator("encoding")
-    @classmethod
-    def _known(cls, encoding: str | None) -> str | None:
-        try:
-            "".encode(codecs.lookup(encoding or "utf-8").name)
-        except LookupError:
-            raise ValueError(f"'{encoding}' is not an encoding. Try cp1252, latin-1 or utf-16.") from None
-        return encoding
-
-    @field_validator("where")
-    @classmethod
-    def _allowed(cls, where: str | None) -> str | None:
-        try:
-            if where is not None and not columns_in(where):
-                raise InputError(f"'{where}' names no column.")
-        except InputError as error:
-            raise ValueError(f'{error} A condition looks like: ward == "stroke" and age >= 65') from None
-        return where
+    standard: Sequence[str]
+    """Those that tell its table from another."""
+    further: Sequence[str] = ()
+    aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """What else each may be called in a file."""
+    everything: bool = False
+    """Whether all other columns are wanted too."""
 
 
 def _needs(source: str) -> list[str]:
-    """The columns that `source` reads if it is an expression."""
-    with contextlib.suppress(InputError):
+    """The columns that `source` reads, whether it is a name or an expression."""
+    try:
         return columns_in(source) or [source]
-    return [source]
-
-
-def _mapped(columns: Mapping[str, tuple[str, ...]], name: str) -> tuple[str, ...]:
-    return next((sources for ours, sources in columns.items() if key(ours) == key(name)), ())
+    except InputError:
+        return [source]
 
 
 class OpenFile:
-    """The cells of a table's standard `names` and `further` columns, in one file.
+    """The cells of one file. What its `own` settings name must be there; what is `shared` may be."""
 
-    What the file's `own` settings name must be there; what is `shared` between files may be.
-    """
-
-    def __init__(
-        self,
-        file: str,
-        own: Reading,
-        shared: Reading,
-        names: Sequence[str],
-        further: Sequence[str],
-        everything: bool,
-    ) -> None:
-        self.file, self.own, self.shared = file, own, shared
+    def __init__(self, file: str, own: Reading, shared: Reading, names: ColumnNames) -> None:
+        self.file = file
+        self.own = own
+        self.shared = shared
+        self.names = names
+        self.settings = own.over(shared)
         self.choices = {
-            name: _mapped(own.columns, name)
-            or (*_mapped(shared.columns, name), name, *ALIASES.get(key(name), ()))
-            for name in (*names, *further)
+            name: own.sources_of(name) or (*shared.sources_of(name), name, *names.aliases.get(key(name), ()))
+            for name in (*names.standard, *names.further)
         }
-        sources = [source for choices in self.choices.values() for source in choices]
-        sources += [where for where in (own.where, shared.where) if where]
-        sought = {key(column) for source in sources for column in (source, *_needs(source))}
-        # These tell the events' sheet from the people's, however many covariates either has.
-        telling = {key(source) for name in names for source in self.choices[name]}
-        self.sheet = read_sheet(
-            Path(file),
-            own.encoding or shared.encoding or "utf-8",
-            own.sheet or shared.sheet,
-            lambda row: sum(100 if name in telling else 1 for name in sought.intersection(map(key, row))),
-            lambda header: [
-                i for i, name in enumerate(header) if key(name) in sought or (everything and key(name))
-            ],
-        )
+        settings = self.settings
+        self.sheet = read_sheet(Path(file), self._sought(), settings.encoding or "utf-8", settings.sheet)
         self.header = [name.strip(SPACE) for name in self.sheet.header]
-        self.sources: dict[str, str] = {}
-        for name, choices in self.choices.items():
-            if found := [source for source in choices if not self.lacks(source)]:
-                self.sources[name] = found[0]
-            elif _mapped(own.columns, name):
-                self.need(name)
-        if everything:
-            taken = {key(source) for source in (*self.sources.values(), *self.sources)}
-            self.sources |= {name: name for name in self.header if key(name) and key(name) not in taken}
+        self.sources = self._find_sources()
         self.used: dict[str, str] = {}
-        if own.where and (lacking := self.lacks(own.where)):
-            raise InputError(f"{file}: `where` needs a column '{lacking[0]}'. {self.suggest(lacking[0])}")
-        self.filters = [where for where in (own.where, shared.where) if where and not self.lacks(where)]
+        self.warnings: list[str] = []
+        self.filters: list[str] = []
+        self.keep = np.ones(len(self.sheet.lines), bool)
+        self.lines = self.sheet.lines
+
+    def _sought(self) -> Sought:
+        def keys(names: Sequence[str]) -> set[str]:
+            sources = [source for name in names for source in self.choices.get(name, ())]
+            return {key(column) for source in sources for column in (source, *_needs(source))}
+
+        standard = keys(self.names.standard)
+        further = keys(self.names.further)
+        for where in filter(None, (self.own.where, self.shared.where)):
+            further.update(map(key, _needs(where)))
+        sums = [_SUM_OF_LIKE_COLUMNS.fullmatch(source) for each in self.choices.values() for source in each]
+        prefixes = ("",) if self.names.everything else tuple(key(found[1]) for found in sums if found)
+        return Sought(frozenset(standard), frozenset(further - standard), frozenset(keys(["id"])), prefixes)
+
+    def _find_sources(self) -> dict[str, str]:
+        """The column or expression that gives each of our names, where the file has one."""
+        sources = {}
+        for name, choices in self.choices.items():
+            ignored = set() if self.is_mapped(name) else set(map(key, self.settings.ignore))
+            found = [source for source in choices if not self.lacks(source) and key(source) not in ignored]
+            if found:
+                sources[name] = found[0]
+            elif self.own.sources_of(name):
+                raise self._no_column(name)
+        if self.names.everything:
+            taken = {key(name) for name in (*sources.values(), *sources, *self.settings.ignore)}
+            sources |= {name: name for name in self.header if key(name) and key(name) not in taken}
+        return sources
+
+    def select_rows(self, not_data: Array, reason: str) -> None:
+        """Leave out these rows of the sheet, and then those that do not meet the conditions."""
+        self.sheet = self.sheet.without(not_data, reason)
+        if self.own.where and self.lacks(self.own.where):
+            raise unknown_in_condition(self.lacks(self.own.where)[0], [self])
+        self.filters = [
+            where for where in (self.own.where, self.shared.where) if where and not self.lacks(where)
+        ]
         self.keep = np.ones(len(self.sheet.lines), bool)
         for where in self.filters:
-            self.keep &= np.nan_to_num(evaluate(where, self._column, self._days)[0]) != 0
+            result = evaluate(where, self._column, self._days)
+            self.keep &= np.nan_to_num(result.values) != 0
+            self.warnings += [
+                f"The filter names a value that is in no row of '{column}' in {Path(self.file).name}. "
+                "Check its spelling."
+                for column in result.never_equal
+            ]
         self.lines = self.sheet.lines[self.keep] if self.filters else self.sheet.lines
-        self.names_people = False
-        self.warnings: list[str] = []
-        for column, value in (pair for where in self.filters for pair in equalities(where)):
-            self._examine(self._column(column), value)
-
-    def _examine(self, cells: Cells, value: object) -> None:
-        """Note whether a value in a filter singles somebody out, or is in no row and so may be misspelt."""
-        is_id = key(cells.name) in map(key, (*self.choices.get("id", ("id",)), *ALIASES["id"]))
-        if is_id or (value and pc.count_distinct(cells.values).as_py() > max(10, len(cells.lines) / 4)):
-            self.names_people = True
-        elif (
-            isinstance(value, str)
-            and not holds_dates(cells)
-            and plain(value) not in map(plain, cells.labels().categories)
-        ):
-            self.warnings.append(
-                f"The filter names '{value}', which is in no row of '{cells.name}' in "
-                f"{Path(self.file).name}. Check its spelling."
-            )
 
     def __contains__(self, name: str) -> bool:
         return name in self.sources
 
-    def _positions(self, column: str) -> list[int]:
-        alike = [i for i in self.sheet.columns if key(self.header[i]) == key(column)]
-        return [i for i in alike if self.header[i] == column] or alike
+    def is_mapped(self, name: str) -> bool:
+        """Whether the user said which column this is."""
+        return any(
+            not self.lacks(source) for source in self.own.sources_of(name) + self.shared.sources_of(name)
+        )
+
+    def _positions(self, source: str) -> list[int]:
+        """Where the columns of this name are or, for `sum(name*)`, those whose names start so."""
+        summed = _SUM_OF_LIKE_COLUMNS.fullmatch(source)
+        if summed:
+            return [i for i in self.sheet.columns if key(self.header[i]).startswith(key(summed[1]))]
+        alike = [i for i in self.sheet.columns if key(self.header[i]) == key(source)]
+        return [i for i in alike if self.header[i] == source] or alike
 
     def lacks(self, source: str) -> list[str]:
         """The columns that `source`, a name or an expression, needs and the file does not have."""
-        return (
-            [] if self._positions(source) else [name for name in _needs(source) if not self._positions(name)]
-        )
+        if self._positions(source) or _CONSTANT.fullmatch(source):
+            return []
+        return [name for name in _needs(source) if not self._positions(name)]
 
-    def suggest(self, column: str) -> str:
-        return suggest(column, filter(None, self.header))
+    def column_names(self) -> list[str]:
+        """The header; but nothing if it may be a row of data, which no message should show."""
+        names = [name for name in self.header if name]
+        known = [name for name in self.sources if self._positions(self.sources[name])]
+        if holds_data(names):
+            return names if len(known) > 1 and not self.names.everything else []
+        return names if known or any(map(holds_data, self.sheet.head)) else []
+
+    def title_of(self, name: str) -> str:
+        """What the file calls one of our columns. An expression, which may hold an id, goes by our name."""
+        source = self.sources.get(name, name)
+        positions = self._positions(source)
+        return self.header[positions[0]] if len(positions) == 1 else name
+
+    def _no_column(self, name: str, instead: str = "") -> InputError:
+        asked = self.choices[name][0]
+        lacking = (self.lacks(asked) or [asked])[0]
+        problem = f"there is no column '{lacking}'."
+        if not self.column_names():
+            remedy = "The file seems to have no header: add a first row that names the columns."
+        elif asked != name:
+            remedy = suggest(lacking, self.column_names())
+        else:
+            mapping = Option("columns", f"{name}=YOURS")
+            remedy = f"{suggest(lacking, self.column_names())} Name yours with {mapping}{instead}."
+        return ColumnError(problem, remedy, file=self.file, key=lacking)
 
     def need(self, name: str, instead: str = "") -> None:
-        """Refuse a file without this column."""
+        """Refuse a file without this column. `instead` ends the remedy with another way."""
         if name not in self:
-            asked = self.choices[name][0]
-            lacking = self.lacks(asked)[0]
-            remedy = "" if asked != name else f" Name yours with --column {name}=YOURS{instead}."
-            raise InputError(f"{self.file}: there is no column '{lacking}'. {self.suggest(lacking)}{remedy}")
+            raise self._no_column(name, instead)
 
-    def _column(self, column: str, keep: Array | None = None) -> Cells:
-        position, *twins = self._positions(column)
-        if twins:
-            raise InputError(f"{self.file}: two columns are named '{self.header[position]}'. Rename one.")
+    def cells_at(self, position: int, keep: Array | None = None) -> Cells:
+        """One of the sheet's columns, in the rows to `keep` or else in all."""
         values, lines = self.sheet.columns[position], self.sheet.lines
         if keep is not None and not keep.all():
             values, lines = values.filter(keep), lines[keep]
-        mark = {"point": ".", "comma": ",", None: None}[self.own.decimal or self.shared.decimal]
-        missing = (*self.own.missing, *self.shared.missing)
-        return Cells(self.file, self.header[position], values, lines, missing, mark, self.sheet.decimal)
+        mark = {"point": ".", "comma": ",", None: None}[self.settings.decimal]
+        return Cells(
+            self.file, self.header[position], values, lines, self.settings.missing, mark, self.sheet.decimal
+        )
 
-    def _dates(self, cells: Cells, of_birth: bool = False) -> Times:
-        order = self.own.dates or self.shared.dates
-        return read_dates(cells, order, self.sheet.columns.values(), of_birth=of_birth)
+    def _column(self, column: str, keep: Array | None = None) -> Cells:
+        position, *others = self._positions(column)
+        if others:
+            title = self.header[position]
+            raise ColumnError(f"two columns are named '{title}'.", "Rename one.", file=self.file, key=title)
+        return self.cells_at(position, keep)
+
+    def _dates(self, cells: Cells, full_years: bool = False) -> Times:
+        return read_dates(
+            cells, self.settings.dates, map(self.cells_at, self.sheet.columns), full_years=full_years
+        )
 
     def _days(self, cells: Cells) -> Array:
         return self._dates(cells).days
@@ -206,39 +203,108 @@ class OpenFile:
     def cells(self, name: str, keep: Array | None = None) -> Cells:
         """The column that we call `name`, in the rows to `keep` or else those that pass the filters."""
         self.need(name)
-        keep, source = self.keep if keep is None else keep, self.sources[name]
-        if positions := self._positions(source):
+        keep = self.keep if keep is None else keep
+        source = self.sources[name]
+        positions = self._positions(source)
+        if _SUM_OF_LIKE_COLUMNS.fullmatch(source):
+            self.used[name] = source
+            parts = [self.cells_at(position, keep).numbers() for position in positions]
+            values, empty = np.nansum(parts, axis=0), np.isnan(parts).all(axis=0)
+        elif positions:
             self.used[name] = self.header[positions[0]]
             return self._column(source, keep)
-        self.used[name] = source
-        values, empty = evaluate(source, lambda column: self._column(column, keep), self._days)
+        elif _CONSTANT.fullmatch(source):
+            self.used[name] = source
+            values, empty = np.full(keep.sum(), float(source)), None
+        else:
+            self.used[name] = f"worked out from {', '.join(_needs(source))}"
+            values, empty, _ = evaluate(source, lambda column: self._column(column, keep), self._days)
         return Cells(
-            self.file, source, pa.chunked_array([pa.array(values, mask=empty)]), self.sheet.lines[keep]
+            self.file, name, pa.chunked_array([pa.array(values, mask=empty)]), self.sheet.lines[keep]
         )
+
+    def unread(self) -> Iterator[Cells]:
+        """The first cells of each column that none of our names takes, and that is not to be ignored."""
+        sources = [source for name, source in self.sources.items() if name in self.choices]
+        taken = {key(column) for source in sources for column in (source, *_needs(source))}
+        taken.update(map(key, self.settings.ignore))
+        for position, title in enumerate(self.header):
+            if key(title) and key(title) not in taken and self.column_names():
+                texts = self.sheet.head_of(position)
+                yield Cells(self.file, title, pa.chunked_array([texts], pa.string()), np.arange(len(texts)))
+
+    def unit_of(self, name: str) -> str | None:
+        """A column's unit of time, if it is stated or is in the column's own name, as in `wait_hours`."""
+        if self.settings.time_unit:
+            return self.settings.time_unit
+        words = [word.removesuffix("s") for word in words_of(self.title_of(name))]
+        units = {_UNIT_WORDS[word] for word in words if word in _UNIT_WORDS}
+        return units.pop() if len(units) == 1 else None
 
     def times(self, name: str) -> Times:
         """A column of dates, or of plain numbers."""
         cells = self.cells(name)
         if holds_dates(cells):
-            return self._dates(cells, of_birth=name == "birth")
+            return self._dates(cells)
         numbers = cells.numbers("a number or a date")
-        if name == "birth":
-            odd = (numbers % 1 > 0) | (numbers < 1802) | (numbers > 2199)
-            cells.refuse(odd, "is not a date or a year ({}). Write it as 1938-03-15, or 1938.")
-            return Times(first_of_year(numbers) + 182, True)
-        if np.fmax.reduce(numbers, initial=0) > _TOO_LATE:
+        is_fine_unit = self.unit_of(name) in ("minute", "hour")
+        if np.fmax.reduce(numbers, initial=0) > _TOO_LATE and not is_fine_unit:
             late = numbers > _TOO_LATE
             if late.sum() > np.isfinite(numbers).sum() / 2:
-                cells.refuse(late, "is neither a number of days nor a date ({}). Write dates as 2008-03-15.")
-            cells.refuse(numbers > _COMPACT_DATE, "mixes numbers with dates ({}). Use one or the other.")
+                cells.refuse(
+                    late, "is neither a number of days nor a date ({}).", "Write dates as 2008-03-15."
+                )
+            cells.refuse(numbers > _COMPACT_DATE, "mixes numbers with dates ({}).", "Use one or the other.")
         return Times(numbers)
+
+    def dates_or_years(self, name: str) -> Times:
+        """A column of dates that may lie a century back. A year alone stands for its middle."""
+        cells = self.cells(name)
+        if holds_dates(cells):
+            return self._dates(cells, full_years=True)
+        return Times(first_of_month(years_in(cells)) + 182, True)
+
+
+def years_in(cells: Cells) -> Array:
+    """A column of calendar years."""
+    years = cells.numbers("a year")
+    odd = (years % 1 > 0) | (years < FIRST_YEAR) | (years > LAST_YEAR)
+    cells.refuse(odd, "is not a date or a year ({}).", "Write a year as 1938.")
+    return years
+
+
+def unknown_in_condition(word: str, files: Sequence[OpenFile]) -> InputError:
+    """The refusal of a word that is no column. It may be a value that lost its quotes, so is not shown."""
+    names = {name.lower(): name for file in files for name in file.column_names()}
+    nearest = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.7)
+    remedy = "Put text in single quotes, and the whole in double: \"ward == 'north'\"."
+    if nearest:
+        remedy = f"Did you mean '{names[nearest[0]]}'?"
+    return InputError(
+        "the condition has a word that is no column.", remedy, file=file_names(files), key="where"
+    )
+
+
+def file_names(files: Sequence[OpenFile]) -> str:
+    """The files, as a message names them."""
+    return ", ".join(dict.fromkeys(file.file for file in files))
 
 
 def check_shared(shared: Reading, files: Sequence[OpenFile]) -> None:
     """Refuse a shared mapping or filter that fits none of the files: it is misspelt."""
-    for source in (*(source for sources in shared.columns.values() for source in sources), shared.where):
-        if source and all(file.lacks(source) for file in files):
-            lacking = min((file.lacks(source) for file in files), key=len)[0]
-            header = [name for file in files for name in file.header if name]
-            where = files[0].file if len(files) == 1 else "These files"
-            raise InputError(f"{where}: there is no column '{lacking}'. {suggest(lacking, header)}")
+
+    def lacking_everywhere(source: str) -> list[str]:
+        return min((file.lacks(source) for file in files), key=len)
+
+    if shared.where and lacking_everywhere(shared.where):
+        raise unknown_in_condition(lacking_everywhere(shared.where)[0], files)
+    for source in (source for sources in shared.columns.values() for source in sources):
+        if lacking_everywhere(source):
+            raise no_such_column(lacking_everywhere(source)[0], files)
+
+
+def no_such_column(name: str, files: Sequence[OpenFile], advice: str = "") -> InputError:
+    """The refusal of a column that none of the files has."""
+    names = [column for file in files for column in file.column_names()]
+    remedy = f"{suggest(name, names)} {advice}" if names else "Add a first row that names the columns."
+    return ColumnError(f"there is no column '{name}'.", remedy.strip(), file=file_names(files), key=name)

@@ -1,7 +1,5 @@
 """The files that make one table, and the table that they make."""
 
-import re
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,25 +11,25 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import union_categoricals
 
-from estimators.core.tables import Table, TableError
-from scenarios.files.cells import is_coded, merge_spellings, recoded
-from scenarios.files.dates import Times
-from scenarios.files.layout import place
-from scenarios.files.reading import OpenFile
-from sim.core.clock import Clock
-from sim.core.errors import InputError
+from estimators.core.tables import ColumnError, Table, TableError
+from scenarios.files.cells import merge_spellings, recoded
+from scenarios.files.reading import OpenFile, file_names
+from scenarios.files.times import Times
+from scenarios.files.untyped import is_coded, numbers_or_bounds, numbers_or_labels
+from sim.core.clock import DAYS_IN, Clock
+from sim.core.errors import InputError, spell_options
 from sim.core.spec import Array
 from sim.core.terms import labels
 
-ColumnType = Literal["number", "label", "text", "id", "time", "any"]
+ColumnType = Literal["number", "duration", "flag", "label", "text", "id", "time", "any", "number or bound"]
 
-# A row's label is its line, plus this for each file before its own.
-_NEXT_FILE = 10**10
+NEXT_FILE = 10**10
+"""A row's label is its line, plus this for each file before its own."""
 FILTERED = "rows that do not meet the filter"
 
 
 def stack_labels(parts: Sequence[Any], merge: bool) -> pd.Categorical:
-    """One column of labels from several, of which some may be numbers."""
+    """One column of labels from several, of which some may be numbers. `merge` joins spellings of a label."""
 
     def as_labels(part: Any) -> pd.Categorical:
         codes, names = (part.codes, part.categories) if isinstance(part, pd.Categorical) else labels(part)
@@ -43,127 +41,170 @@ def stack_labels(parts: Sequence[Any], merge: bool) -> pd.Categorical:
     return merge_spellings(whole) if merge else whole
 
 
-def plain_text(values: pd.Categorical) -> Any:
-    """Labels as ordinary text."""
-    return (
-        pa.array(values.categories, pa.large_string())
-        .take(pa.array(values.codes, mask=values.codes < 0))
-        .to_pandas()
-        .array
-    )
+def _plain_text(values: pd.Categorical) -> Any:
+    names = pa.array(values.categories, pa.large_string())
+    empty = values.codes < 0
+    return names.take(pa.array(values.codes, mask=empty if empty.any() else None)).to_pandas().array
 
 
-@dataclass
+def _without_unused(values: pd.Categorical) -> pd.Categorical:
+    used = np.bincount(values.codes + 1, minlength=len(values.categories) + 1)[1:] > 0
+    return recoded(values.codes, np.append(np.cumsum(used) - 1, -1), values.categories[used])
+
+
 class Stack:
     """Files whose rows follow one another, with an account of what was left out or assumed."""
 
-    files: Sequence[OpenFile]
-    left_out: Counter[str] = field(default_factory=Counter)
-    warnings: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        later = [file.lines + i * _NEXT_FILE for i, file in enumerate(self.files) if i]
-        self.index = np.concatenate([self.files[0].lines, *later]) if later else self.files[0].lines
-        for file in self.files:
+    def __init__(self, files: Sequence[OpenFile]) -> None:
+        self.files = files
+        self.left_out: Counter[str] = Counter()
+        self.warnings: list[str] = []
+        self.doubts: list[str] = []
+        """The warnings that bear on a fitted model, and so go with it."""
+        self.notes: list[str] = []
+        later = [file.lines + i * NEXT_FILE for i, file in enumerate(files) if i]
+        self.index = np.concatenate([files[0].lines, *later]) if later else files[0].lines
+        for file in files:
             self.left_out.update(file.sheet.left_out)
             self.leave_out(~file.keep, FILTERED)
             self.warnings += file.warnings
+        if not len(self.index) and FILTERED in self.left_out:
+            raise self.error("no row meets the condition.", "Check it.", "where")
         if not len(self.index):
-            filters = [where for file in self.files if len(file.keep) for where in file.filters]
-            problem = f"no row meets {filters[0]}. Check it" if filters else "there are no rows. Add them"
-            raise InputError(f"{self.place(())}: {problem}.")
+            raise self.error("there are no rows.", "Add them under the header.")
+
+    def __len__(self) -> int:
+        return len(self.index)
 
     def __contains__(self, name: str) -> bool:
         return any(name in file for file in self.files)
 
     def need(self, name: str, instead: str = "") -> None:
-        """Refuse any file without this column."""
+        """Refuse any file without this column. `instead` ends the remedy with another way."""
         for file in self.files:
             file.need(name, instead)
 
-    def place(self, rows: Any) -> str:
-        """The file and lines of the rows with these labels."""
-        rows = np.asarray(rows)
-        if not len(rows) or rows.dtype.kind not in "iu":
-            return ", ".join(dict.fromkeys(file.file for file in self.files))
-        numbers, lines = np.divmod(rows, _NEXT_FILE)
-        return "; ".join(
-            place(self.files[i].file, np.sort(lines[numbers == i])) for i in np.unique(numbers)[:3]
-        )
+    def setting(self, name: str) -> Any:
+        """A setting of the first file that has it."""
+        return next(filter(None, (getattr(file.settings, name) for file in self.files)), None)
 
-    def refuse(self, bad: Array, problem: str) -> None:
-        """Raise if any of the files' rows is `bad`."""
+    def title_of(self, name: str) -> str:
+        """What the files call one of our columns."""
+        return next((file.title_of(name) for file in self.files if name in file), name)
+
+    def error(self, problem: str, remedy: str, name: str = "", labels: Any = ()) -> InputError:
+        """An error about our column `name`, at the files and lines of the rows with these `labels`."""
+        title = self.title_of(name)
+        labels = np.asarray(labels)
+        if not len(labels) or labels.dtype.kind not in "iu":
+            return ColumnError(problem, remedy, file=file_names(self.files), key=title)
+        numbers, lines = np.divmod(labels, NEXT_FILE)
+        places = [(self.files[i].file, np.sort(lines[numbers == i]).tolist()) for i in np.unique(numbers)]
+        for file, its_lines in places[1:3]:
+            problem += f" See also {InputError('', '', file=file, lines=its_lines).place()}."
+        return ColumnError(problem, remedy, file=places[0][0], lines=places[0][1], key=title)
+
+    def refuse(self, bad: Array, problem: str, remedy: str, name: str = "") -> None:
+        """Raise if any of the files' rows is `bad`. `name` is our name for the column at fault."""
         if bad.any():
-            raise InputError(f"{self.place(self.index[bad])}: {problem}")
+            raise self.error(problem, remedy, name, self.index[bad])
 
     def explain(self, error: TableError) -> InputError:
         """An estimator's complaint, in terms of the user's files."""
-        renamed = {
-            f" ('{ours}' is your '{theirs}'.)"
-            for file in self.files
-            for ours, theirs in file.used.items()
-            if f"'{ours}'" in error.problem and ours.casefold() != theirs.casefold()
-        }
-        return InputError(
-            f"{self.place(error.rows)}: {error.marked_problem}{''.join(sorted(renamed))}", error.marked_remedy
-        )
+        used = {ours: theirs for file in self.files for ours, theirs in file.used.items()}
+        named = [ours for ours in used if f"'{ours}'" in error.problem]
+        problem = error.marked_problem
+        for ours in named:
+            if ours.casefold() != self.title_of(ours).casefold():
+                problem += f" ('{ours}' is your '{self.title_of(ours)}'.)"
+        return self.error(problem, error.marked_remedy, error.key or next(iter(named), ""), error.rows)
 
-    def hint(self, name: str, pattern: str, consequence: str) -> None:
-        """Warn if a column that is absent seems to be there under another name."""
-        for column in (column for file in self.files for column in file.header):
-            if re.search(pattern, column, re.I):
-                self.warnings.append(
-                    f"There is no column '{name}', so {consequence}. If '{column}' is it, add "
-                    f"--column {shlex.quote(f'{name}={column}')}."
-                )
-                return
+    def doubt(self, warning: str) -> None:
+        """Give a warning that is to be saved with the model."""
+        self.warnings.append(warning)
+        self.doubts.append(warning)
 
     def leave_out(self, rows: Array, reason: str) -> Array:
         """Count `rows`, and return the others."""
-        if count := int(np.count_nonzero(rows)):
+        count = int(np.count_nonzero(rows))
+        if count:
             self.left_out[reason] += count
         return np.asarray(~rows)
 
     def times(self, name: str) -> Times:
         """A column of dates or of numbers, NaN where a file has none."""
-        return self.join(
-            [f.times(name) if name in f else Times(np.full(len(f.lines), np.nan)) for f in self.files], name
-        )
+        parts = [file.times(name) if name in file else Times.empty(len(file.lines)) for file in self.files]
+        return self.join(parts, name)
+
+    def dates_or_years(self, name: str) -> Times:
+        """A column of dates that may lie a century back, or of years; NaN where a file has none."""
+        parts = [
+            file.dates_or_years(name) if name in file else Times.empty(len(file.lines)) for file in self.files
+        ]
+        return self.join(parts, name)
 
     def join(self, parts: Sequence[Times], name: str) -> Times:
         """One column of times from a part for each file."""
-        given = {f"'{name}' in {file.file}": part for file, part in zip(self.files, parts, strict=True)}
-        if count := sum(part.placeholders for part in parts):
+        placeholders = sum(part.placeholders for part in parts)
+        if placeholders:
             self.warnings.append(
-                f"'{name}' has {count:,} placeholders such as 1800-01-01, read as empty cells."
+                f"'{self.title_of(name)}' has {placeholders:,} placeholders such as 1800-01-01, read as "
+                "empty cells."
             )
-        dated = are_dated(given)
         if len(parts) == 1:
             return parts[0]
+        by_file = {f"'{name}' in {file.file}": part for file, part in zip(self.files, parts, strict=True)}
         days = np.concatenate([part.days for part in parts])
-        if all(part.clock is not None for part in parts):
-            return Times(days, dated, np.concatenate([part.instants() for part in parts]) - days)
-        return Times(days, dated)
+        dated = are_dated(by_file, self)
+        if all(part.time_of_day is None for part in parts):
+            return Times(days, dated)
+        time_of_day = np.concatenate([part.as_written() - part.days for part in parts])
+        offset = np.concatenate([np.broadcast_to(part.offset, len(part.days)) for part in parts])
+        return Times(days, dated, time_of_day, offset)
+
+    def unit_of(self, name: str) -> str | None:
+        """The unit of a column of times, if it is stated or is in the column's name."""
+        units = {file.unit_of(name) for file in self.files if name in file}
+        if len({unit or "day" for unit in units}) > 1:
+            raise self.error(f"the files give '{name}' in different units.", "Use one unit in all.", name)
+        return next(filter(None, units), None)
+
+    def _part(self, file: OpenFile, name: str, kind: ColumnType) -> Any:
+        """One file's share of a column."""
+        if name not in file:
+            return np.full(len(file.lines), np.nan)
+        cells = file.cells(name)
+        if kind == "any":
+            kind = file.settings.type_of(name, cells.name) or kind
+        match kind:
+            case "number":
+                return cells.numbers()
+            case "number or bound":
+                return numbers_or_bounds(cells)
+            case "duration":
+                return cells.durations(DAYS_IN[file.unit_of(name) or "day"])
+            case "flag":
+                return cells.flags()
+            case "label":
+                return cells.labels()
+            case "text":
+                return cells.text()
+            case "id":
+                return cells.ids()
+        values, warning = numbers_or_labels(cells, name)
+        if warning:
+            self.warnings.append(warning)
+        return values
 
     def column(self, name: str, kind: ColumnType) -> Any:
-        """Floats, dates, or a Categorical; missing where a file has no such column."""
+        """Floats, dates or a Categorical; missing where a file has no such column. Durations are in days."""
         if kind == "time":
             times = self.times(name)
-            return (
-                pd.to_datetime(
-                    np.round(times.days * 86400 + (0 if times.clock is None else times.clock * 86400)),
-                    unit="s",
-                )
-                if times.dated
-                else times.days
-            )
-        method = {"number": "numbers", "label": "labels", "text": "text", "id": "ids", "any": "covariate"}[
-            kind
-        ]
-        parts = [
-            getattr(file.cells(name), method)() if name in file else np.full(len(file.lines), np.nan)
-            for file in self.files
-        ]
+            if not times.dated:
+                return times.days * DAYS_IN[self.unit_of(name) or "day"]
+            days = times.as_written() if times.share_timed() > 0.5 else times.days
+            return pd.to_datetime(np.round(days * 86400), unit="s")
+        parts = [self._part(file, name, kind) for file in self.files]
         if any(isinstance(part, pd.Categorical) for part in parts):
             return stack_labels(parts, merge=kind in ("label", "any"))
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
@@ -171,45 +212,47 @@ class Stack:
     def rows(
         self,
         columns: Mapping[str, Any],
+        clock: Clock,
         keep: Array | None = None,
         *,
         index: Array | None = None,
         compact: Sequence[str] = (),
     ) -> "Rows":
-        """The table of these columns. Labels become text, but for `compact` columns and codes such as 06."""
-        frame = pd.DataFrame(
-            dict(columns), pd.Index(self.index if index is None else index, copy=False), copy=False
-        )
+        """The table of these columns.
+
+        columns: Each column's values.
+        clock: What their times count.
+        keep: Which rows to keep, if not all.
+        index: Each row's label, if the rows are not those of the files.
+        compact: The columns of labels that stay Categorical. The others become text.
+        """
+        labels = pd.Index(self.index if index is None else index, copy=False)
+        frame = pd.DataFrame(dict(columns), labels, copy=False)
         if keep is not None and not keep.all():
             frame = frame[keep].copy(deep=False)
         if not len(frame):
             reasons = "; ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
-            raise InputError(f"{self.place(())}: no row is left ({reasons}). Check the dates and the filter.")
+            raise self.error(f"no row is left ({reasons}).", "Check the dates and the filter.")
         for name in frame:
-            if isinstance(values := frame[name].array, pd.Categorical):
-                if name not in compact:
-                    frame[name] = plain_text(values)
-                elif len(frame) < len(self.index):
-                    used = np.bincount(values.codes + 1, minlength=len(values.categories) + 1)[1:] > 0
-                    frame[name] = recoded(
-                        values.codes, np.append(np.cumsum(used) - 1, -1), values.categories[used]
-                    )
-        return Rows(frame, self)
+            values = frame[name].array
+            if isinstance(values, pd.Categorical) and name not in compact:
+                frame[name] = _plain_text(values)
+            elif isinstance(values, pd.Categorical) and len(frame) < len(self.index):
+                frame[name] = _without_unused(values)
+        return Rows(frame, self, clock)
 
 
-def are_dated(columns: Mapping[str, Times]) -> bool:
-    """Whether these columns hold dates. They must agree, unless they are empty."""
+def are_dated(columns: Mapping[str, Times], stack: Stack) -> bool:
+    """Whether these columns, by their names in a message, hold dates. Those that hold anything must agree."""
     kinds = {times.dated: name for name, times in columns.items() if not np.isnan(times.days).all()}
     if len(kinds) > 1:
-        raise InputError(
-            f"{kinds[True]} holds dates, and {kinds[False]} holds numbers. "
-            "Use dates for both, or numbers for both."
-        )
+        problem = f"{kinds[True]} holds dates, and {kinds[False]} holds numbers."
+        raise stack.error(problem, "Use dates for both, or numbers for both.")
     return True in kinds
 
 
 def coded(columns: Mapping[str, Any]) -> list[str]:
-    """The covariates that must stay Categorical, lest a formula take their labels for numbers."""
+    """The columns that must stay Categorical, lest a formula take their labels for numbers."""
     return [
         name for name, values in columns.items() if isinstance(values, pd.Categorical) and is_coded(values)
     ]
@@ -232,7 +275,12 @@ class Rows:
     @property
     def warnings(self) -> Sequence[str]:
         """What had to be assumed."""
-        return self.stack.warnings
+        return [spell_options(warning) for warning in self.stack.warnings]
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """How the unit of time was known, and the like."""
+        return self.stack.notes
 
     def refuse(self, bad: Any, problem: str, remedy: str = "", *, showing: str | None = None) -> None:
         """Raise if any row is `bad`; `{}` in the message becomes those rows' values of `showing`."""

@@ -83,5 +83,5 @@ def test_a_stray_word_does_not_turn_ages_into_categories():
 def test_tables_are_joined_on_id():
     people = People.read(pd.DataFrame({"id": ["b", "a"], "exit": [5, 6]}))
     assert people.locate(Table("events", pd.DataFrame({"id": ["a", "b", "a"]}))).tolist() == [1, 0, 1]
-    with pytest.raises(InputError, match="events, row 1: id c is not in people"):
+    with pytest.raises(InputError, match="events, row 1: this 'id' is not in people"):
         people.locate(Table("events", pd.DataFrame({"id": ["a", "c"]})))

@@ -245,7 +245,7 @@ def test_a_common_tariff_takes_no_state():
 @pytest.mark.parametrize(
     ("events", "people", "options", "message"),
     [
-        ({"id": 999}, {}, {}, "row 5: id 999 is not in people"),
+        ({"id": 999}, {}, {}, "row 5: this 'id' is not in people"),
         ({"time": 301}, {}, {}, "row 5: id 1 has an event outside its follow-up"),
         ({"time": np.nan}, {}, {}, "row 5: 'time' is empty"),
         ({"y": -3}, {}, {"marks": {"y": "zero_adjusted_gamma"}}, r"row 5: 'y' is negative \(-3"),

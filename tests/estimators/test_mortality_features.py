@@ -109,7 +109,7 @@ def test_categories_in_any_order_equal_text():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (("z", 1, "drug", "1", 1.0), "id z is not in people"),
+        (("z", 1, "drug", "1", 1.0), "this 'id' is not in people"),
         (("a", 1, None, "1", 1.0), "row 0: 'kind' is empty"),
         (("a", 1, "drug", "1", -1e60), "'cost' is over the limit"),
         (("a", None, "drug", "1", 1.0), "'time' is empty"),

@@ -54,7 +54,7 @@ def test_any_dates_are_read_rightly_or_not_at_all(tmp_path_factory, days, spelli
     cells, folder = [day.strftime(spelling) for day in days], tmp_path_factory.mktemp("dates")
     numeric = spelling in ("%d.%m.%Y", "%m/%d/%Y")
     if numeric and all(day.day <= 12 for day in days) and any(day.day != day.month for day in days):
-        with pytest.raises(InputError, match="--dates day_first"):
+        with pytest.raises(InputError, match="day_first"):
             dates(folder, *cells)
     else:
         assert dates(folder, *cells) == list(map(str, days))
@@ -73,9 +73,9 @@ def test_one_column_settles_its_neighbour(tmp_path):
     ("cells", "message"),
     [
         (["13/01/2024", "14/01/2024", "01/15/2024"], "line 4: .*another order"),
-        (["01/02/2024", "31/12/9999"], "line 2: .*--dates"),
+        (["01/02/2024", "31/12/9999"], "line 2: .*dates="),
         (["15/03/08"], "line 2: .*two-digit year"),
-        (["2008-03-15", "2007-02-29"], r"line 3: 'day' is not a date \('2007-02-29'\)"),
+        (["2008-03-15", "2007-02-29"], r"line 3: 'day' is not a date \(written like ####-##-##\)"),
         (["20080315", "20081345"], "line 3: 'day' is not a date"),
         (["2008-03-15", "1008-03-15"], "line 3: 'day' is not a date"),
         (["2008-03-15", "39522"], "line 3: 'day' is not a date"),
@@ -115,8 +115,8 @@ def test_stays_from_dates(tmp_path):
         "stays without an admission date": 1,
         "stays with a destination and no discharge date": 1,
     }
-    assert any("still in hospital on 2008-03-10" in warning for warning in rows.warnings)
-    assert any("'discharge' has 1 placeholder" in warning for warning in rows.warnings)
+    assert any("still in hospital on the last date" in warning for warning in rows.warnings)
+    assert any("'Discharge Date' has 1 placeholder" in warning for warning in rows.warnings)
 
 
 def test_a_start_and_an_end_for_stays(tmp_path):
@@ -146,9 +146,12 @@ def test_an_unfinished_stay_without_destinations(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("admission,discharge\n2008-03-15,2008-03-14\n", "line 2: the discharge is before the admission"),
+        (
+            "admission,discharge,age\n2008-03-15,2008-03-14,70\n",
+            "line 2: .*discharge is before the admission",
+        ),
         ("admission,discharge\n2008-03-15,12\n", "'admission' holds dates, and 'discharge' holds numbers"),
-        ("admission,discharge,birth\n2008-03-15,2008-03-16,2038-01-05\n", "line 2: .*age of -30"),
+        ("admission,discharge,birth\n2008-03-15,2008-03-16,2038-01-05\n", "line 2: .*age below 0"),
         ("admission,discharge,birth\n2008-03-15,2008-03-16,15-Mar-38\n", "line 2: .*two-digit year"),
     ],
 )

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scenarios.extracts.source import DataFile
-from scenarios.files import delimited, layout
+from scenarios.files import body, delimited
 from sim.core.errors import InputError
 
 CLEAN = "id,los,destination\n007,1.5,died\n008,12,home\n009,1234.25,\n010,0,died\n"
@@ -103,7 +103,7 @@ def test_total_is_also_an_operation(tmp_path):
 
 
 def test_an_unlabelled_total_is_refused(tmp_path):
-    with pytest.raises(InputError, match="line 14: 'los' is the sum of the rows above"):
+    with pytest.raises(InputError, match="line 14: 'los' is the sum of other rows"):
         read(tmp_path, "los\n" + "3\n" * 12 + "36\n", types={"los": "number"})
 
 
@@ -135,10 +135,10 @@ def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path):
 @pytest.mark.parametrize(
     ("sheets", "message"),
     [
-        ({"a": [HEADER, *ROWS], "b": [HEADER, *ROWS]}, "sheets a, b .* --sheet"),
+        ({"a": [HEADER, *ROWS], "b": [HEADER, *ROWS]}, "sheets a, b .* sheet="),
         ({"a": [HEADER, [1234567890123456789, 1, "home"]]}, "line 2: 'id' has lost digits"),
         ({"a": [HEADER, ["1", 1, "#REF!"]]}, "line 2: 'destination' holds a spreadsheet's error"),
-        ({"a": [HEADER, ["1", "2.356", "home"], ["2", 850, "home"]]}, "line 2: .* --decimal"),
+        ({"a": [HEADER, ["1", "2.356", "home"], ["2", 850, "home"]]}, "line 2: .* decimal="),
         ({"a": []}, "empty"),
     ],
 )
@@ -158,7 +158,7 @@ def test_a_sheet_by_name(tmp_path):
     [
         ("", "the file is empty"),
         ("id,los,destination", "there are no rows"),
-        (CLEAN.replace("los", "loss"), "no column 'los'. Did you mean 'loss'.* --column los="),
+        (CLEAN.replace("los", "loss"), "no column 'los'. Did you mean 'loss'.* columns=.los="),
         (CLEAN.replace(",12,", ",12 days,"), r"line 3: 'los' is not a number \('12 days'\)"),
         (CLEAN.replace(",12,", ",inf,"), "line 3: 'los' is not a number"),
         (CLEAN.replace("1.5", "1,5"), "line 2: the header has 3 cells, and this has 4"),
@@ -166,13 +166,13 @@ def test_a_sheet_by_name(tmp_path):
         (CLEAN.replace("home", '"home'), "line 3: a quote"),
         (CLEAN.replace("007", "1.23457E+18"), "line 2: 'id' has lost digits"),
         ("id,los,los,destination\n1,2,3,home\n", "two columns are named 'los'"),
-        ('id,los,destination\n1,"1,234",home\n2,850,home\n', "line 2: .*two ways.* --decimal"),
-        ("id;los;destination\n1;1.234;home\n2;850;home\n", "line 2: .*two ways.* --decimal"),
-        ("id\tlos\tdestination\tage\n1\t1.234\thome\t70,5\n", "line 2: .*two ways.* --decimal"),
-        (CLEAN.replace("home", "Süd").encode("cp1252"), "--encoding"),
-        (CLEAN.encode("utf-16"), "--encoding"),
-        (CLEAN.encode("utf-16-le"), "--encoding"),
-        ((CLEAN + "011,1,home\n" * 12_000 + "Süd").encode("cp1252"), "--encoding"),
+        ('id,los,destination\n1,"1,234",home\n2,850,home\n', "line 2: .*two ways.* decimal="),
+        ("id;los;destination\n1;1.234;home\n2;850;home\n", "line 2: .*two ways.* decimal="),
+        ("id\tlos\tdestination\tage\n1\t1.234\thome\t70,5\n", "line 2: .*two ways.* decimal="),
+        (CLEAN.replace("home", "Süd").encode("cp1252"), "encoding="),
+        (CLEAN.encode("utf-16"), "encoding="),
+        (CLEAN.encode("utf-16-le"), "encoding="),
+        ((CLEAN + "011,1,home\n" * 12_000 + "Süd").encode("cp1252"), "encoding="),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
@@ -223,12 +223,12 @@ def test_covariates_find_their_type(tmp_path):
 
 
 def test_one_word_does_not_make_ages_into_groups(tmp_path):
-    with pytest.raises(InputError, match=r"line 2: 'age' is not a number \('>89'\)"):
-        read(tmp_path, "age\n>89\n" + "\n".join(map(str, range(60, 80))), types={"age": "any"})
+    with pytest.raises(InputError, match=r"line 2: 'age' is not a number \('unknown'\)"):
+        read(tmp_path, "age\nunknown\n" + "\n".join(map(str, range(60, 80))), types={"age": "any"})
 
 
 def test_the_limit_on_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "MAX_ROWS", 3)
+    monkeypatch.setattr(body, "MAX_ROWS", 3)
     with pytest.raises(InputError, match="the limit is 3 rows"):
         read(tmp_path, CLEAN)
 

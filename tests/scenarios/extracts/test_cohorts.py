@@ -42,7 +42,7 @@ def recipe(name):
 
 def test_the_desynpuf_recipes():
     claim = "DESYNPUF_ID,CLM_FROM_DT,CLM_PMT_AMT,ICD9_DGNS_CD_1"
-    lines = ",".join(f"LINE_NCH_PMT_AMT_{i}" for i in range(1, 6))
+    lines = ",".join(f"LINE_NCH_PMT_AMT_{i}" for i in range(1, 14))
     file(
         "inpatient.csv",
         f"{claim},SEGMENT,CLM_ADMSN_DT,NCH_BENE_DSCHRG_DT",
@@ -50,15 +50,21 @@ def test_the_desynpuf_recipes():
         "00A,,100,0389,2,20080110,20080114",
     )
     file("outpatient.csv", claim, "00A,20090101,-40,V068", "00B,20080220,30,2723")
-    file("carrier.csv", f"DESYNPUF_ID,CLM_FROM_DT,ICD9_DGNS_CD_1,{lines}", "00B,20080201,4011,10,20,0,0,5")
+    file(
+        "carrier.csv",
+        f"DESYNPUF_ID,CLM_FROM_DT,ICD9_DGNS_CD_1,{lines}",
+        "00B,20080201,4011,10,20,0,0,0,0,0,0,0,0,,,5",
+    )
     file("pde.csv", "DESYNPUF_ID,SRVC_DT,PROD_SRVC_ID,TOT_RX_CST_AMT", "00A,20091231,00083400141,80")
     file(
         "bene.csv",
-        "BENE_YEAR,DESYNPUF_ID,BENE_BIRTH_DT,BENE_DEATH_DT,BENE_SEX_IDENT_CD",
-        "2009,00A,19380101,,1",
-        "2008,00B,19280101,20080201,2",
-        "2008,00A,19380101,,1",
-        "2009,00C,19440101,,2",
+        "BENE_YEAR,DESYNPUF_ID,BENE_BIRTH_DT,BENE_DEATH_DT,BENE_SEX_IDENT_CD,"
+        "BENE_HI_CVRAGE_TOT_MONS,BENE_SMI_CVRAGE_TOT_MONS",
+        "2009,00A,19380101,,1,12,12",
+        "2008,00B,19280101,20080201,2,2,2",
+        "2008,00A,19380101,,1,12,12",
+        "2009,00C,19440101,,2,12,3",
+        "2008,00C,19440101,,2,12,0",
     )
     tables = recipe("desynpuf-mortality")
     assert columns(tables["events"]) == {
@@ -70,10 +76,10 @@ def test_the_desynpuf_recipes():
     }
     assert columns(tables["people"]) == {
         "id": ["00A", "00B", "00C"],
-        "entry": [0, 0, 366],
+        "entry": [0, 0, 639],
         "exit": [730, 31, 730],
         "died": [0, 1, 0],
-        "age": pytest.approx([70, 80, 65], abs=0.005),
+        "age": pytest.approx([70, 80, 65.75], abs=0.005),
         "male": [1, 0, 0],
     }
     assert tables["events"].left_out == {"events without a date": 1, "events dated after death": 1}
@@ -88,29 +94,30 @@ def test_the_synthea_recipes():
     file(
         "encounters.csv",
         "Id,START,STOP,PATIENT,ENCOUNTERCLASS,TOTAL_CLAIM_COST",
-        "e1,1990-02-01T23:00:00Z,1990-02-03T05:00:00Z,p1,inpatient,900",
-        "e2,1990-02-10T10:00:00Z,1990-02-10T10:15:00Z,p1,wellness,50",
-        "e3,1991-01-01T10:00:00Z,1991-01-01T10:15:00Z,p2,wellness,70",
+        "e1,2014-03-06T23:00:00Z,2014-03-08T05:00:00Z,p1,inpatient,900",
+        "e2,2014-03-15T10:00:00Z,2014-03-15T10:15:00Z,p1,wellness,50",
+        "e3,2015-02-03T10:00:00Z,2015-02-03T10:15:00Z,p2,wellness,70",
+        "e4,1995-01-01T10:00:00Z,1995-01-09T10:15:00Z,p1,inpatient,70",
     )
-    file("patients.csv", "Id,BIRTHDATE,DEATHDATE,SSN", "p1,1920-01-01,1990-02-03,1", "p2,1991-01-01,,2")
+    file("patients.csv", "Id,BIRTHDATE,DEATHDATE,SSN", "p1,1920-01-01,2014-03-08,1", "p2,2015-02-03,,2")
     tables = recipe("synthea-claims")
     assert columns(tables["events"]) == {"id": ["p1", "p2"], "time": [31, 365], "cost": [900, 70]}
-    last = (datetime.date(2024, 2, 2) - datetime.date(1990, 1, 1)).days
+    last = (datetime.date(2024, 2, 2) - datetime.date(2014, 2, 3)).days
     assert columns(tables["people"]) == {
         "id": ["p1", "p2"],
         "entry": [0, 365],
         "exit": [33, last],
         "died": [1, 0],
     }
-    assert tables["events"].left_out == {"events dated after death": 1}
-    assert columns(recipe("synthea-stays")["stays"]) == {"los": [1.25]}
+    assert tables["events"].left_out == {"events dated after death": 1, "events outside follow-up": 1}
+    assert columns(recipe("synthea-stays")["stays"])["los"] == [1.25]
 
 
 def test_the_omop_recipes():
     file(
         "VISIT_OCCURRENCE.csv",
         "visit_occurrence_id,person_id,visit_concept_id,visit_start_date,visit_end_date",
-        "1,1,9201,2001-01-11,2001-01-13",
+        "1,1,8717,2001-01-11,2001-01-13",
         "2,2,9202,2001-02-15,2001-02-15",
         "3,2,9202,2001-07-01,2001-07-01",
     )
@@ -156,7 +163,7 @@ def test_follow_up_defaults_to_the_span_of_the_files_and_says_so():
         "exit": [60, 35],
         "died": [0, 1],
     }
-    assert ["2008-01-11" in w or "2008-03-01" in w for w in tables["events"].warnings] == [True, True]
+    assert ["date in the" in w for w in tables["events"].warnings] == [True, True]
 
 
 def test_a_start_and_an_end_without_a_file_of_people():
@@ -215,8 +222,8 @@ def test_filters(where, kept):
     ("options", "message"),
     [
         ({"where": "day > 20080101"}, "date in quotes"),
-        ({"where": "los > 99"}, "no row meets los > 99"),
-        ({"where": "wrad == 1"}, "no column 'wrad'. Did you mean 'ward'"),
+        ({"where": "los > 99"}, "no row meets the condition"),
+        ({"where": "wrad == 1"}, "is no column. Did you mean 'ward'"),
         ({"where": "ward = 1"}, "A condition looks like"),
         ({"where": "open('x', 'w')"}, "not allowed"),
         ({"columns": {"destination": "wrad"}}, "no column 'wrad'"),
@@ -245,7 +252,7 @@ def test_several_files_of_stays():
 
 def test_a_column_that_seems_to_have_another_name():
     (warning,) = read(stays=file("s.csv", "los,Outcome", "1,died"))["stays"].warnings
-    assert "--column destination=Outcome" in warning
+    assert 'columns="destination=Outcome"' in warning
 
 
 @pytest.mark.parametrize(
@@ -253,15 +260,15 @@ def test_a_column_that_seems_to_have_another_name():
     [
         (
             ["id,death", "a,2008-04-01", "b,", "a,2008-05-01"],
-            "lines 2, 4: id a has conflicting dates of death",
+            "lines 2, 4: .*conflicting dates of death",
         ),
-        (["id,death,died", "a,2008-04-01,0"], "line 2: id a has a date of death, and 'died' says no"),
-        (["id,died", "a,1", "b,0"], "line 2: id a died, and has no 'exit'"),
+        (["id,death,died", "a,2008-04-01,0"], "line 2: one person has a date of death, and 'died' says no"),
+        (["id,died", "a,1", "b,0"], "line 2: died: one person died, and has no 'exit'"),
         (["id,exit,died", "a,2008-04-01,2"], "line 2: 'died' is '2'"),
         (["id,exit,died", "a,2008-04-01,0", "b,2008-04-01,"], "line 3: 'died' is empty"),
-        (["id,entry,exit", "a,2008-04-01,2008-03-01"], "line 2: the exit is before the entry"),
-        (["id,exit", "a,365"], "'time' holds dates, and 'exit' holds numbers"),
-        (["id,sex", "a,F", "a,M"], "lines 2, 3: id a has more than one value of 'sex'"),
+        (["id,entry,exit", "a,2008-04-01,2008-03-01"], "line 2: exit: the exit is before the entry"),
+        (["id,exit", "a,365"], "'date' holds dates, and 'exit' holds numbers"),
+        (["id,sex", "a,F", "a,M"], "lines 2, 3: one person has more than one value of 'sex'"),
         (["id,sex", ",F"], "line 2: 'id' is empty"),
     ],
 )
@@ -273,9 +280,9 @@ def test_people_who_are_refused(people, message):
 @pytest.mark.parametrize(
     ("events", "people", "message"),
     [
-        (["a,1"], ["a,9", "a,9"], "lines 2, 3: id a appears more than once"),
+        (["a,1"], ["a,9", "a,9"], "lines 2, 3: id: one person appears more than once"),
         (["a,1"], ["a,9", "b,"], "line 3: 'exit' is empty"),
-        (["a,39500"], ["a,39900"], "dates saved as numbers"),
+        (["a,39500"], ["a,39900"], "serial dates"),
         (["a,"], ["a,9"], "'time' is empty in every row"),
         ([f"{i},1" for i in range(30)], None, "no two rows share an 'id'"),
     ],
@@ -341,13 +348,13 @@ def test_a_table_of_counts_is_not_a_row_for_each_stay():
 @pytest.mark.parametrize(("admitted", "warned"), [("2008-01-01", True), ("2008-05-28", False)])
 def test_a_record_that_was_never_closed_gets_a_warning(admitted, warned):
     stays = file("s.csv", "admission,discharge", "2008-05-20,2008-06-01", f"{admitted},")
-    assert any("1 would have lasted" in text for text in read(stays=stays)["stays"].warnings) == warned
+    assert any("over twice as long" in text for text in read(stays=stays)["stays"].warnings) == warned
 
 
 def test_a_value_that_a_filter_never_meets_gets_a_warning():
     stays = file("s.csv", "los,ward", "1,Stroke", "2,renal", "3,day case")
     rows = read(stays=stays, where='ward not in ["daycase", "RENAL"]')["stays"]
-    assert [text.split("'")[1] for text in rows.warnings] == ["daycase"]
+    assert [text.split("'")[1] for text in rows.warnings] == ["ward"]
 
 
 def test_a_long_id_in_a_filter_is_not_its_neighbour():
@@ -363,19 +370,19 @@ def test_dates_beside_a_length_say_which_stays_have_ended(unfinished):
 
 
 @pytest.mark.parametrize(
-    ("label", "warning"), [("N/A", "50% of the stays"), ("Still in hospital", "--missing 'Still in")]
+    ("label", "warning"), [("N/A", "50% of the stays"), ("Inpatient", 'missing="Inpatient"')]
 )
 def test_a_doubtful_destination_gets_a_warning(label, warning):
     (given,) = read(stays=file("s.csv", "los,destination", "3,home", f"4,{label}"))["stays"].warnings
     assert warning in given
 
 
-@pytest.mark.parametrize(("year", "bound"), [(1908, "start"), (2080, "end")])
-def test_a_mistyped_year_does_not_set_the_follow_up(year, bound):
+@pytest.mark.parametrize("year", [1908, 2080])
+def test_a_mistyped_year_does_not_set_the_follow_up(year):
     rows = [f"a,2008-{1 + i % 12:02}-15" for i in range(200)]
     events = file("e.csv", "id,time", f"a,{year}-03-15", *rows)
     people = file("p.csv", "id,death", "a,", "b,2008-06-01")
-    with pytest.raises(InputError, match=f"line 2: the date is far .* --{bound}"):
+    with pytest.raises(InputError, match="line 2: 'time' lies far outside"):
         read(events=events, people=people)
     assert (
         len(read(events=events, people=people, start="2008-01-01", end="2008-12-31")["events"].frame) == 200
@@ -383,5 +390,5 @@ def test_a_mistyped_year_does_not_set_the_follow_up(year, bound):
 
 
 def test_measurements_alone_ask_for_the_people():
-    with pytest.raises(InputError, match="add --people FILE"):
+    with pytest.raises(InputError, match="give a file of people"):
         read(measurements=file("v.csv", "id,time,bili", "a,0,1", "a,1,2"))

@@ -1,0 +1,31 @@
+"""What else our columns are called in people's files."""
+
+_UNITS = ("days", "nights", "hours", "hrs", "minutes", "mins", "weeks", "months", "years")
+
+
+def _with_units(*names: str) -> tuple[str, ...]:
+    forms = ("{} {}", "{} ({})", "{} in {}")
+    return tuple(form.format(name, unit) for unit in _UNITS for name in names for form in forms)
+
+
+ALIASES = {
+    "admission": ("admission date", "date of admission", "admit date", "admitted"),
+    "birth": ("birth date", "date of birth", "dob", "birth datetime"),
+    "censored": ("still in", "still in hospital", "unfinished"),
+    "death": ("death date", "date of death", "dod"),
+    "destination": ("discharge destination",),
+    "discharge": ("discharge date", "date of discharge", "discharged"),
+    "episode": ("episode number", "episode no", "episode order", "epiorder"),
+    "id": (
+        *("patient id", "person id", "patient", "subject id", "member id"),
+        *("mrn", "nhs number", "hospital number", "patient number"),
+    ),
+    "los": ("length of stay", *_with_units("los", "length of stay")),
+    "sex": ("gender",),
+    "spell": ("spell id", "spell number", "admission id", "hadm id", "stay id", "encounter id"),
+    "time": ("date", *_with_units("time")),
+}
+"""By the `key` of our name. Of those that a file has, the first is read."""
+
+DEAD = ("dead", "died", "deceased")
+ALIVE = ("alive", "censored")

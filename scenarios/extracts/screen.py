@@ -1,0 +1,209 @@
+"""The one screen, for every command: would a few rows, or a clash between columns, change the answer?
+
+A reader shows the screen each column that the answer rests on, and then calls `settle`. That stops with one
+message for all that was found, unless the user has said what to do with suspect rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scenarios.extracts import outliers
+from scenarios.files.stack import NEXT_FILE, Stack
+from sim.core.clock import YEAR
+from sim.core.errors import InputError, Option, listing, plural
+from sim.core.spec import Array
+
+MATERIAL = 0.015
+"""Assumed: a change of this share in a mean, or a standard deviation, is a change in the answer."""
+STOP_CHANCE = 4e-4
+"""A leap beyond the tail that fewer clean files than this would show stops the run."""
+WARNING_CHANCE = 0.01
+SERIAL_DATES = (15_000, 60_000)
+"""What spreadsheets, SAS and Stata count the days of our times as."""
+KEEP, DROP = Option("suspect_rows", "keep"), Option("suspect_rows", "drop")
+
+
+class _Finding(NamedTuple):
+    rows: Array
+    name: str
+    problem: str
+    may_be_right: bool = True
+
+
+def _change_in_mean(values: Array, rows: Array) -> float:
+    """By what share these rows move the mean of the others."""
+    others = values[~rows & ~np.isnan(values)]
+    if not len(others) or not others.any():
+        return np.inf
+    with np.errstate(over="ignore"):
+        return float(abs(np.nanmean(values) / others.mean() - 1))
+
+
+class Screen:
+    """Gathers the suspect rows of a table. `index` labels its rows, if they are not those of the files."""
+
+    def __init__(self, stack: Stack, index: Array | None = None) -> None:
+        self.stack = stack
+        self.index = stack.index if index is None else index
+        self.keep = np.ones(len(self.index), bool)
+        self._findings: list[_Finding] = []
+
+    def _place(self, rows: Array) -> str:
+        lines = np.sort(self.index[rows] % NEXT_FILE)
+        return f"{plural('line', len(lines))} {listing(lines)}"
+
+    def _without_findings(self, values: Array) -> Array:
+        """The values, with NaN in the rows that are already suspect, which would hide any others."""
+        for finding in self._findings:
+            values = np.where(finding.rows, np.nan, values)
+        return values
+
+    def suspect(self, rows: Array, name: str, problem: str) -> None:
+        """Note rows that look wrong in our column `name`, and would change the answer if they are."""
+        kept_lines = self.stack.setting("keep_lines")
+        if kept_lines:
+            rows = rows & ~np.isin(self.index % NEXT_FILE, kept_lines)
+        if rows.any():
+            self._findings.append(_Finding(rows, name, problem))
+
+    def impossible(self, rows: Array, name: str, problem: str, reason: str) -> None:
+        """Note rows that cannot be right. If too few to matter, they are left out under `reason`."""
+        if rows.sum() > MATERIAL * len(rows):
+            self._findings.append(_Finding(rows, name, problem, may_be_right=False))
+        elif rows.any():
+            self.keep &= self.stack.leave_out(rows, reason)
+            self.stack.warnings.append(f"In {self._place(rows)}, which the fit leaves out, {problem}")
+
+    def clash(self, name: str, problem: str, remedy: str) -> None:
+        """Stop at a clash that no few rows cause, unless the user has said to keep what is suspect."""
+        if self.stack.setting("suspect_rows") != "keep":
+            raise self.stack.error(
+                problem, f"{remedy} If the files are right as they are, give {KEEP}.", name
+            )
+        self.stack.doubt(f"Kept as asked, although {problem}")
+
+    def _outliers(self, rows: Array, weights: Array, name: str, what: str, chance: float = 0) -> None:
+        """Stop at, or warn of, rows that stand out and move the mean of `weights`."""
+        if chance > WARNING_CHANCE or not rows.any() or _change_in_mean(weights, rows) <= MATERIAL:
+            return
+        problem = f"'{self.stack.title_of(name)}' {what}."
+        if chance < STOP_CHANCE:
+            self.suspect(rows, name, problem)
+        else:
+            self.stack.doubt(f"Check {self._place(rows)}, on which the answer leans: {problem}")
+
+    def _placeholders(
+        self, values: Array, weights: Array, name: str, codes: Array, spikes: bool = True
+    ) -> None:
+        for code in outliers.placeholders_in(values, codes, spikes=spikes):
+            what = f"is {code:.10g}, which looks like a code for an unknown value"
+            self._outliers(values == code, weights, name, what)
+
+    def totals(self, values: Array, name: str) -> None:
+        """Look for rows that are the sum of others, in a column that is in the files' order."""
+        rows = np.zeros(len(values), bool)
+        rows[outliers.sums_of_rows(values)] = True
+        self.suspect(rows, name, f"'{self.stack.title_of(name)}' is the sum of other rows, as a total is.")
+
+    def sizes(self, values: Array, name: str, *, heavy_tail: bool = False, what: str = "") -> None:
+        """Screen lengths of time or amounts, on whose mean the answer rests. NaN marks a row to pass over.
+
+        values: A size for each row.
+        name: Our name for the column that a message should blame.
+        heavy_tail: Whether true sizes may follow a power law, as costs do.
+        what: What the column does wrong, if it does not hold the sizes themselves.
+        """
+        if not what:
+            self.totals(values, name)
+            values = self._without_findings(values)
+            codes = outliers.PLACEHOLDERS[outliers.PLACEHOLDERS > 0]
+            self._placeholders(values, values, name, codes, spikes=not heavy_tail)
+        # Once the wildest are set aside, others may stand out.
+        for _ in range(3):
+            values = self._without_findings(values)
+            before = len(self._findings)
+            leap = outliers.leap_in_tail(values, heavy_tail=heavy_tail)
+            problem = what or "is far beyond the other rows"
+            if leap.chance <= WARNING_CHANCE:
+                self._outliers(values >= leap.smallest, values, name, problem, leap.chance)
+            if len(self._findings) == before:
+                break
+
+    def measures(self, values: Array, name: str, *, heavy_tail: bool = True, tail: bool = True) -> None:
+        """Screen a covariate or marker, on whose spread the answer rests. `tail` seeks wild values too."""
+        values = self._without_findings(values)
+        sample = values[:: len(values) // 20_000 + 1]
+        sample = sample[~np.isnan(sample)]
+        if not len(sample):
+            return
+        distances = np.abs(values - np.median(sample))
+        with np.errstate(over="ignore"):
+            squares = distances**2
+        self._placeholders(values, squares, name, outliers.PLACEHOLDERS)
+        if tail and len(np.unique(sample)) > outliers.FEWEST:
+            leap = outliers.leap_in_tail(self._without_findings(distances), heavy_tail=heavy_tail)
+            if leap.chance < STOP_CHANCE:
+                rows = self._without_findings(distances) >= leap.smallest
+                self._outliers(rows, self._without_findings(squares), name, "is far from the other rows")
+
+    def busiest_ids(self, person: Array, counts: Array, name: str) -> None:
+        """Screen for an id, such as 0 or "unknown", that stands for many people. `counts` are their rows."""
+        leap = outliers.leap_in_tail(counts.astype(float), heavy_tail=True)
+        busiest = counts >= leap.smallest
+        if leap.chance < STOP_CHANCE and counts[busiest].sum() > MATERIAL * counts.sum():
+            problem = f"'{self.stack.title_of(name)}' repeats far more than any other, as 'unknown' would."
+            self.suspect(np.append(busiest, False)[person], name, problem)
+
+    def follow_up(self, lengths: Array, exits: Array, *, dated: bool) -> None:
+        """Screen each person's length of follow-up, and the exit that ends it."""
+        if not dated:
+            self._placeholders(exits, lengths, "exit", outliers.PLACEHOLDERS[outliers.PLACEHOLDERS > 0])
+        self.sizes(lengths, "exit", what="gives a follow-up far longer than the other rows")
+
+    def far_dates(self, days: Array, name: str, *, dated: bool = True) -> None:
+        """Screen times whose span the answer rests on, as it does where the first and last bound a period."""
+        rows = outliers.far_from_the_rest(self._without_findings(days), YEAR if dated else 0)
+        self.suspect(rows, name, f"'{self.stack.title_of(name)}' lies far outside the other rows' times.")
+
+    def last_date(self, days: Array, name: str, *, dated: bool) -> float:
+        """The last of these times, which is to stand for the end of the data. Any far beyond are suspect."""
+        rows = outliers.far_from_the_rest(days, YEAR if dated else 0) & (days > np.nanmedian(days))
+        self.suspect(rows, name, f"'{self.stack.title_of(name)}' lies far outside the other rows' times.")
+        return float(np.nanmax(days if self.stack.setting("suspect_rows") == "keep" else days[~rows]))
+
+    def serial_dates(self, numbers: Array, name: str) -> None:
+        """Stop if times that should count from 0 are dates that were saved as numbers."""
+        first, last = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+        if SERIAL_DATES[0] < first <= last < SERIAL_DATES[1]:
+            problem = (
+                f"'{self.stack.title_of(name)}' looks like a spreadsheet's serial dates, saved as numbers."
+            )
+            self.clash(name, problem, "Save them as dates, like 2008-03-15, or count the days from 0.")
+
+    def _question(self, findings: list[_Finding]) -> InputError:
+        first = findings[0]
+        problem = first.problem
+        for other in findings[1:4]:
+            problem += f" In {self._place(other.rows)}, {other.problem}"
+        remedy = f"This would change the answer. Correct the file, or give {DROP} to leave those rows out"
+        if any(finding.may_be_right for finding in findings):
+            remedy += f", or {KEEP} if they are right"
+        return self.stack.error(problem, f"{remedy}.", first.name, self.index[first.rows])
+
+    def settle(self) -> Array:
+        """Which rows to keep. Raises if any are suspect and the user has not said what to do with them."""
+        answer = self.stack.setting("suspect_rows")
+        unanswered = [
+            finding
+            for finding in self._findings
+            if not answer or (answer == "keep" and not finding.may_be_right)
+        ]
+        if unanswered:
+            raise self._question(unanswered)
+        for finding in self._findings:
+            if answer == "drop":
+                self.keep &= self.stack.leave_out(self.keep & finding.rows, "suspect rows")
+            done = "Left out" if answer == "drop" else "Kept"
+            self.stack.doubt(f"{done} as asked: {self._place(finding.rows)}, where {finding.problem}")
+        return self.keep

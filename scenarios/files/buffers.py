@@ -1,0 +1,46 @@
+"""The bytes behind Arrow's text, where one look rules out slower work on millions of cells."""
+
+import numpy as np
+import pyarrow as pa
+
+from sim.core.spec import Array
+
+
+def _offsets_and_bytes(texts: pa.Array) -> tuple[Array, Array]:
+    _, offsets, data = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
+    return bounds, np.frombuffer(data or b"\0", np.uint8)
+
+
+def holds(texts: pa.Array, character: str) -> bool:
+    """Whether any cell holds an ASCII character."""
+    if not len(texts):
+        return False
+    bounds, data = _offsets_and_bytes(texts)
+    return bool((data[bounds[0] : bounds[-1]] == ord(character)).any())
+
+
+def swapped(texts: pa.Array, old: str, new: str) -> pa.Array:
+    """The cells, with one ASCII character in place of another."""
+    validity, offsets, _ = texts.buffers()
+    data = _offsets_and_bytes(texts)[1].tobytes().replace(old.encode(), new.encode())
+    buffers = [validity, offsets, pa.py_buffer(data)]
+    return pa.Array.from_buffers(texts.type, len(texts), buffers, offset=texts.offset)
+
+
+def lengths(texts: pa.Array) -> Array:
+    """Each cell's length in bytes."""
+    return np.diff(_offsets_and_bytes(texts)[0])
+
+
+def byte_at(texts: pa.Array, position: int) -> Array:
+    """Each cell's byte at `position`, which may count back from its end; 0 where it is too short."""
+    bounds, data = _offsets_and_bytes(texts)
+    anchors = bounds[:-1] if position >= 0 else bounds[1:]
+    long_enough = np.diff(bounds) > max(position, -position - 1)
+    return np.asarray(data.take(anchors + position, mode="clip") * long_enough)
+
+
+def is_digit(codes: Array) -> Array:
+    """Which bytes are the digits 0 to 9."""
+    return np.asarray((codes >= ord("0")) & (codes <= ord("9")))
