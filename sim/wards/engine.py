@@ -1,5 +1,6 @@
 """Runs one replication on SimPy's clock: the census, arrivals, calendars, waiting lists and escalation."""
 
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -26,15 +27,24 @@ class Engine(BedAllocation):
         now = float(ticks(-plan.warm_up))
         self.enrol(patients)
         self._on_added = self.agenda.calling(lambda timer: self.request(timer.subject, timer.due))
-        self.lists = {name: ElectiveList(self, name, patients.streams) for name in plan.network.waiting_lists}
+        # A circle of references would keep a finished replication's arrays in memory.
+        rules = weakref.proxy(self)
+        self.agenda.finished.callbacks.append(self._dismiss_observers)
+        self.lists = {
+            name: ElectiveList(rules, name, patients.streams) for name in plan.network.waiting_lists
+        }
         self._follow_calendar()
         self._fill_beds(patients, now)
         self._expect(patients, self._refer(patients), now)
         self.escalators = {
-            name: Escalator(self, unit, [self.units[w] for w in plan.wards_served(name)], now)
+            name: Escalator(rules, unit, [self.units[w] for w in plan.wards_served(name)], now)
             for name, unit in zip(plan.units, self.units, strict=True)
             if unit.plan.spec.escalation
         }
+
+    def _dismiss_observers(self, _: simpy.Event) -> None:
+        for unit in self.units:
+            unit.observers.clear()
 
     def _follow_calendar(self) -> None:
         changes: dict[float, list[tuple[Unit, float]]] = {}

@@ -1,5 +1,8 @@
 """Escalation beds and outliers who move back: by hand, against a Markov chain, and on random networks."""
 
+import gc
+import weakref
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -171,6 +174,24 @@ def test_a_ward_that_nobody_can_reach_gets_a_warning_unless_a_census_leads_to_it
     assert (network.unreachable(), network.unreachable(["c"])) == (["c", "d"], [])
     with pytest.warns(UserWarning, match="No patient can reach the ward 'c'"):
         simulate_network(network, days=1, census=pd.DataFrame({"ward": ["d"], "days": 1}))
+
+
+def test_a_finished_replication_is_freed_without_the_garbage_collector():
+    wards = two_wards(escalation={"beds": 1, "open_when": {"queue": 1}})
+    keys = {
+        "arrivals": {"p": {"rate": 3, "to": "a"}},
+        "waiting_lists": {"list": {"classes": "p", "slots": 9}},
+    }
+    plan = Plan(Network.parse(keys | {"wards": wards}), 30)
+    patients = draw_patients(plan, Streams(1))
+    still_held = weakref.ref(patients)
+    gc.disable()
+    try:
+        simulate_flow(plan, patients)
+        del patients
+        assert still_held() is None
+    finally:
+        gc.enable()
 
 
 @st.composite
