@@ -13,7 +13,7 @@ import pandas as pd
 
 from estimators.core.stay_observations import CENSORED, ENDED, POINT, RAMP, TRIANGLE, UNIFORM, Observations
 from estimators.core.tables import Table, TableError, is_whole
-from sim.core.disclosure import POOLED, pool_rare_labels
+from sim.core.disclosure import POOLED, inner_range, pool_rare_labels
 from sim.core.errors import Option
 from sim.core.spec import Array
 from sim.core.terms import labels
@@ -48,6 +48,8 @@ class StayRecords:
     """The longest that each could have shown, if the extract holds only finished stays."""
     pooled: bool = False
     """Whether rare exits were pooled."""
+    person: Array | None = None
+    """A number for each stay's patient, if any has several stays."""
 
     @classmethod
     def read(cls, table: Table, recorded: Recorded | None = None, *, pool: bool = True) -> "StayRecords":
@@ -60,7 +62,8 @@ class StayRecords:
         """
         los = _lengths(table)
         outcome, exits = _outcomes(table)
-        pooled = _pooled(outcome, exits, table) if pool and len(exits) > 1 else None
+        person = _persons(table)
+        pooled = _pooled(outcome, exits, person) if pool and len(exits) > 1 else None
         if pooled:
             outcome, exits = pooled
         if not np.any(outcome != CENSORED):
@@ -76,7 +79,7 @@ class StayRecords:
         if recorded == "days_started":
             remedy = f"Use {Option('recorded', 'nights')}."
             table.refuse((los == 0) & (outcome != CENSORED), "a stay starts at least 1 day.", remedy)
-        return cls(los, outcome, exits, recorded, entry, max_los, pooled is not None)
+        return cls(los, outcome, exits, recorded, entry, max_los, pooled is not None, person)
 
     def __len__(self) -> int:
         return len(self.los)
@@ -90,6 +93,20 @@ class StayRecords:
     def exit_counts(self) -> Array:
         """How many stays ended at each exit."""
         return np.bincount(self.outcome + 1, minlength=len(self.exits) + 1)[1:]
+
+    @cached_property
+    def people(self) -> Array:
+        """Each stay's share of its patient. Over any stays, these sum to at most the people who had them."""
+        return np.ones(len(self)) if self.person is None else 1 / np.bincount(self.person)[self.person]
+
+    @cached_property
+    def people_by_exit(self) -> Array:
+        """The sum of `people` at each exit."""
+        return np.bincount(self.outcome + 1, self.people, len(self.exits) + 1)[1:]
+
+    def inner_range(self, rows: Array | slice = slice(None)) -> tuple[float, float]:
+        """The shortest and longest of these stays that at least `min_cell` people reach or pass."""
+        return inner_range(self.los[rows], None if self.person is None else self.person[rows])
 
     @cached_property
     def resolution(self) -> float:
@@ -126,6 +143,7 @@ class StayRecords:
             outcome=self.outcome[rows],
             entry=None if self.entry is None else self.entry[rows],
             max_los=None if self.max_los is None else self.max_los[rows],
+            person=None if self.person is None else self.person[rows],
         )
 
     def observations(self, covariates: Array | None = None, case: Array | None = None) -> Observations:
@@ -198,10 +216,20 @@ def _outcomes(table: Table) -> tuple[Array, tuple[str, ...]]:
     return np.array([*positions, CENSORED], dtype=np.int64)[codes], tuple(exits)
 
 
-def _pooled(outcome: Array, exits: tuple[str, ...], table: Table) -> tuple[Array, tuple[str, ...]] | None:
+def _persons(table: Table) -> Array | None:
+    if "id" not in table or table.column("id").is_unique:
+        return None
+    person = pd.factorize(table.column("id"))[0]
+    # A stay without an id is taken as a person's only one.
+    return np.where(person < 0, len(person) + np.arange(len(person)), person)
+
+
+def _pooled(
+    outcome: Array, exits: tuple[str, ...], person: Array | None
+) -> tuple[Array, tuple[str, ...]] | None:
     """The outcomes and exits with the rare ones pooled, if there are any."""
     named = pd.Series(pd.Categorical.from_codes(outcome, exits))
-    pooled = pool_rare_labels(named, table.frame.get("id"))
+    pooled = pool_rare_labels(named, person)
     if pooled is named:
         return None
     codes, names = labels(pooled)

@@ -8,7 +8,6 @@ import numpy as np
 
 from estimators.core.stay_records import StayRecords
 from estimators.evaluation.survival import risk_sets
-from sim.core.disclosure import smallest_cell
 from sim.core.spec import Array
 
 # Both assumed. An estimate is carried no further than this many stays reach, and the tail counts as seen
@@ -90,6 +89,17 @@ class LifeTable:
         return self.mean(np.minimum(self.times, limit)[:, None], limit if self.beyond else 0)
 
     @cached_property
+    def people(self) -> Array:
+        """By time and exit, a count of people whose sum over any cells is at most the people in them."""
+        records = self.records
+        if records.person is None:
+            return self.events
+        people = np.zeros(self.events.shape)
+        cells = np.searchsorted(self.times, records.los[records.ended]), records.outcome[records.ended]
+        np.add.at(people, cells, records.people[records.ended])
+        return people
+
+    @cached_property
     def _incidence(self) -> Array:
         return np.vstack([np.zeros(self.mass.shape[1]), np.cumsum(self.mass, axis=0)])
 
@@ -122,8 +132,8 @@ class LifeTable:
         if self.is_complete:
             return np.inf
         los = self.records.los
-        reaching = min(max(min(FEWEST_AT_RISK, len(los) // 4), smallest_cell()), len(los))
-        return round_down(np.partition(los, -reaching)[-reaching])
+        reaching = min(FEWEST_AT_RISK, 1 + len(los) // 4)
+        return round_down(min(np.partition(los, -reaching)[-reaching], self.records.inner_range()[1]))
 
     @cached_property
     def well_followed(self) -> float:

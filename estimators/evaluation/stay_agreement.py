@@ -11,7 +11,7 @@ from estimators.core.tables import Table
 from estimators.evaluation.aalen_johansen import incidence_table
 from estimators.evaluation.life_table import LifeTable, round_down
 from estimators.evaluation.recorded_law import RecordedLaw, few_cases
-from sim.core.disclosure import inner_range
+from sim.core.disclosure import smallest_cell
 from sim.core.spec import Array
 from sim.core.uncertainty import Z
 from sim.models.stays.model import StayModel
@@ -108,8 +108,9 @@ def stay_curves(
 ) -> pd.DataFrame:
     """The chance of having left by each `exit` and `day`, on a grid so that no single stay shows.
 
-    The columns are `observed` (Aalen-Johansen) with its 95% band from `low` to `high`, the `people` that
-    a point rests on (those who had left there), and with a model its `fitted` curve.
+    The columns are `observed` (Aalen-Johansen) with its 95% band from `low` to `high`, the `people` who
+    left there since the last point, and with a model its `fitted` curve. A day gets an observed point only
+    once `min_cell` people have.
 
     Args:
         stays: As for `fit_stays`.
@@ -119,18 +120,21 @@ def stay_curves(
     table = Table("stays", stays)
     records = StayRecords.read(table, recorded)
     life = LifeTable(records)
-    last = round_down(min(inner_range(records.los, stays.get("id"))[1], float(life.quantile(0.99))))
+    last = round_down(min(records.inner_range()[1], float(life.quantile(0.99))))
     days = np.linspace(0, last, 61)
     if records.recorded != "exact":
         days = np.unique(np.floor(days))
     observed = incidence_table(records, days)
-    left = np.vstack([0 * life.events[0], np.cumsum(life.events, axis=0)])
+    left = np.vstack([0 * life.people[0], np.cumsum(life.people, axis=0)])
+    by_exit = left[np.searchsorted(life.times, days, "right")].T
+    people = np.concatenate([_people_since_last_point(counts) for counts in by_exit])
+    observed[people == 0] = np.nan
     curves = pd.DataFrame(
         {
             "observed": observed["estimate"],
             "low": (observed["estimate"] - Z * observed["se"]).clip(0, 1),
             "high": (observed["estimate"] + Z * observed["se"]).clip(0, 1),
-            "people": left[np.searchsorted(life.times, days, "right")].T.ravel(),
+            "people": people,
         }
     )
     if model is not None:
@@ -138,3 +142,14 @@ def stay_curves(
         fitted = RecordedLaw(model.law_over(*few_cases(model, 4 * CASES)), records.recorded).cdf(days)
         curves["fitted"] = pd.DataFrame(fitted, days, exits).unstack().reindex(curves.index)
     return curves
+
+
+def _people_since_last_point(left: Array) -> Array:
+    """From how many have left by each day: how many have since the last point, or 0 while too few for one."""
+    people = np.zeros(len(left))
+    shown = 0
+    for day, count in enumerate(left):
+        if count - shown >= smallest_cell():
+            people[day] = count - shown
+            shown = count
+    return people

@@ -11,7 +11,7 @@ from estimators.core.stay_records import Recorded, StayRecords
 from estimators.core.tables import Table
 from estimators.evaluation.life_table import LifeTable, StayMean
 from estimators.evaluation.recorded_law import RecordedLaw, few_cases
-from sim.core.disclosure import inner_range, smallest_cell
+from sim.core.disclosure import smallest_cell
 from sim.core.errors import InputError, suggest
 from sim.core.spec import Array
 from sim.core.uncertainty import Link, Z, interval_table, wilson
@@ -129,8 +129,9 @@ class ObservedFigures:
         mass = life.mass @ chosen
         reached = np.cumsum(mass) / (1 if chosen.all() else mass.sum())
         records = life.records
-        own = records.los if chosen.all() else records.los[records.outcome == chosen.argmax()]
-        shortest, longest = inner_range(own)
+        shortest, longest = records.inner_range(
+            slice(None) if chosen.all() else records.outcome == chosen.argmax()
+        )
 
         def quantile(share: float) -> float:
             position = np.searchsorted(reached, share - 1e-12)
@@ -260,9 +261,9 @@ def without_longest(stays: pd.DataFrame, recorded: Recorded | None = None) -> tu
     """
     life = LifeTable(StayRecords.read(Table("stays", stays), recorded))
     from_longest = np.cumsum(life.events.sum(axis=1)[::-1])[::-1]
-    is_shorter = from_longest >= max(smallest_cell(), len(stays) // 100)
-    cut = int(is_shorter.sum()) - 1
-    if not life.is_complete or cut < 1 or from_longest[0] - from_longest[cut] < smallest_cell():
+    enough = (from_longest >= len(stays) // 100) & (life.times <= life.records.inner_range()[1])
+    cut = int(enough.sum()) - 1
+    if not life.is_complete or cut < 1 or life.people[:cut].sum() < smallest_cell():
         return None
     mass = life.mass[:cut].sum(axis=1)
     return int(from_longest[cut]), float(mass @ life.times[:cut] / mass.sum())

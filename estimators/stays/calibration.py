@@ -93,14 +93,14 @@ def _cells(life: LifeTable, law: StayLaw) -> _Cells:
     seen = life.times <= life.well_followed
     times = life.times[seen]
     mass = life.mass[seen].sum(axis=1)
-    people = life.events[seen].sum(axis=1)
+    people = life.people[seen].sum(axis=1)
     if not life.is_complete:
         limit = life.well_followed
         times = np.append(times, _mean_beyond(law, limit + (0 if life.records.recorded == "exact" else 0.5)))
         mass = np.append(mass, max(1 - mass.sum(), LAST_SHARE))
-        people = np.append(
-            people, np.sum((life.records.los > limit) | (life.records.los == limit) & ~life.records.ended)
-        )
+        los = life.records.los
+        outlasting = (los > limit) | ((los == limit) & ~life.records.ended)
+        people = np.append(people, life.records.people[outlasting].sum())
     total_mass = np.cumsum(mass)
     total_people = np.cumsum(people)
     fewest = max(smallest_cell(), 5)

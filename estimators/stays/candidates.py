@@ -216,7 +216,7 @@ class CandidateSearch:
             bic = self._bic(layout.size, point)
             if (
                 not layout.dead_ends(point.x)
-                and _fewest_in_a_phase(layout, point.x) * len(self.records) >= smallest_cell()
+                and _fewest_in_a_phase(layout, point.x) * self.records.people.sum() >= smallest_cell()
             ):
                 yield StayCandidate("coxian", layout, point, layout.size, bic, is_rich)
             to_beat = min(to_beat, bic)

@@ -123,8 +123,8 @@ class ParametricLayout:
         return np.asarray(weights / np.bincount(self.law_of_component, weights)[self.law_of_component])
 
     def people(self, x: Array) -> Array:
-        """About how many finished stays each component accounts for."""
-        of_law = np.bincount(self.form.law_of_exit, self.records.exit_counts)
+        """About how many people's finished stays each component accounts for."""
+        of_law = np.bincount(self.form.law_of_exit, self.records.people_by_exit)
         return np.asarray(self.shares(self.values(x).components) * of_law[self.law_of_component])
 
     def objective(self, data: Observations) -> Objective:

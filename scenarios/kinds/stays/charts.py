@@ -87,15 +87,14 @@ def counts_chart(counts: JudgedCounts, exit: str, target: float) -> Chart:
 
 def fit_chart(exit: str, curve: pd.DataFrame, in_nights: bool) -> Chart:
     """One exit's observed curve, with the model's over it."""
-    days = curve.index
-    people = curve["people"].to_numpy()
+    seen = curve.dropna(subset="observed")
+    people = seen["people"].to_numpy()
+    label = "Observed (Aalen-Johansen)"
     marks: list[Mark] = [
-        Band(days, curve["low"], curve["high"], colour=GREY, people=people),
-        Line(days, curve["observed"], label="Observed (Aalen-Johansen)", colour=INK, width=1, people=people),
+        Band(seen.index, seen["low"], seen["high"], colour=GREY, people=people),
+        Points(seen.index, seen["observed"], label=label, colour=INK, size=2.5, people=people),
     ]
     if "fitted" in curve:
-        marks.append(
-            Line(days, curve["fitted"], label="Fitted model", colour=1, dash="dashed", people=people)
-        )
+        marks.append(Line(curve.index, curve["fitted"], label="Fitted model", colour=1))
     x = "Recorded stay (nights)" if in_nights else "Recorded stay (days)"
     return Chart(f"Exit: {exit}", x, Axis("Have left by this exit (of all)", format=".0%"), marks)

@@ -25,7 +25,8 @@ BIC_FORMATS = {"Log-likelihood": ",.2f", "BIC": ",.1f"}
 
 
 def _format(row: Any) -> str:
-    return ",.1f" if row.quantity.removesuffix("_model") in IN_DAYS else ".1%"
+    """A target has three figures, or is whole."""
+    return {"mean_stay": ",.1f", "target": ""}.get(row.quantity.removesuffix("_model"), ".1%")
 
 
 @dataclass(frozen=True)
