@@ -280,18 +280,27 @@ def _add_fits(methods: Any) -> None:
     claims.option("--recorded HOW", "exact or contact_days", into="fit.")
 
     joint = _command(
-        methods, "joint", _fit, "a marker and survival", f"Columns: id, time, the marker. {people}"
+        methods, "joint", _fit, "markers, and survival or competing risks",
+        f"Columns: id, time, the markers. {people} For competing risks, give cause in place of died.",
+    )  # fmt: skip
+    joint.option("--marker FORMULA ...", 'such as "log(bili) ~ time"', into="fit.")
+    joint.option(
+        "--family [MARKER=]NAME ...", "normal, bernoulli, poisson, negative_binomial, ...", into="fit."
     )
-    joint.option("--marker FORMULA", 'such as "log(bili) ~ time"', into="fit.")
-    joint.option("--random FORMULA", "1, or time for a random slope too", into="fit.")
-    joint.option("--hazard FORMULA", "covariates of the hazard of death", into="fit.")
+    joint.option("--offset [MARKER=]EXPRESSION ...", 'such as "log(years)", for exposure', into="fit.")
+    joint.option("--random [MARKER=]FORMULA ...", "1, or time for a random slope too", into="fit.")
+    joint.option("--hazard FORMULA", "covariates of the hazards", into="fit.")
+    joint.option("--strata COLUMN", "a covariate whose levels each have their own baseline", into="fit.")
     joint.option("--association FORM ...", "value, slope, cumulative or weighted", into="fit.")
     joint.option("--decay RATE|estimate", "of the weighted association", _number_or_text, "fit.")
-    joint.option("--baseline FORM", "spline, weibull or piecewise", into="fit.")
+    joint.option("--baseline [CAUSE=]FORM ...", "spline, weibull or piecewise", into="fit.")
     joint.option("--knots N", "how many knots the baseline has", int, "fit.")
     joint.option("--landmark TIME", "predict from the history up to this time", float, "top.")
     joint.option("--horizon TIME", "predict survival to this time", float, "top.")
     joint.option("--bayesian", "add a Bayesian fit", into="top.")
+    joint.option(
+        "--per-person", "write each person's random effects and residuals, as private files", into="top."
+    )
 
     mortality = _command(
         methods, "mortality", _fit, "who will die within a year, from their claims",

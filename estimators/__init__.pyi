@@ -12,6 +12,7 @@ from .joint.estimator import fit_joint as fit_joint
 from .joint.estimator import fit_separate as fit_separate
 from .joint.prediction import predict_marker as predict_marker
 from .joint.prediction import predict_survival as predict_survival
+from .joint.residuals import joint_residuals as joint_residuals
 from .mmmpp.decoding import decode_states as decode_states
 from .mmmpp.decoding import filter_states as filter_states
 from .mmmpp.decoding import log_likelihood as log_likelihood

@@ -29,8 +29,9 @@ def without_negative_controls():
 
 
 # Left out are the checks that a finding is large enough to be seen, which need the full size:
-# `expect` of insured-survival, and `pattern` of elderly-mortality.
+# `expect` of claims-counts and insured-survival, and `pattern` of elderly-mortality.
 REDUCED = {
+    "claims-counts": {"replications": 10, "people": 500, "expect": [], "rivals": {}},
     "copd-recovery": {"replications": 12, "cohort.people": 150},
     "elderly-mortality": {
         "cohort.people": 4000,

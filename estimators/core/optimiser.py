@@ -177,9 +177,6 @@ def local_maximum(
     return Point(x, here, curvature, False)
 
 
-climb = local_maximum
-
-
 def _bfgs(curvature: Array, step: Array, change: Array) -> Array:
     """The BFGS update for a `change` of gradient, with Powell's damping to keep the curvature positive."""
     predicted_change = curvature @ step

@@ -1,5 +1,6 @@
 """The Bayesian fit: an independence sampler on the likelihood with the random effects integrated out."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,30 +9,36 @@ import pandas as pd
 
 from estimators.core.fit import Fit, Summary
 from estimators.core.optimiser import Bounds, Score, maximise
-from estimators.joint.chains import effective_size, r_hat
-from estimators.joint.estimator import Refined, Search, fit_problem
-from estimators.joint.likelihood import Likelihood
-from estimators.joint.problem import Problem
+from estimators.joint.chains import diagnose
+from estimators.joint.description import describe
+from estimators.joint.estimator import fit_problem
+from estimators.joint.likelihood import JointLikelihood
+from estimators.joint.problem import JointProblem
+from estimators.joint.refinement import Refined, WorkingSpace
+from sim.core.clock import Clock
 from sim.core.errors import InputError
 from sim.core.spec import Array
-from sim.core.streams import RngLike, as_streams
+from sim.core.streams import RngLike, Streams, as_streams
 from sim.core.uncertainty import Uncertainty
 from sim.models.joint.model import JointModel
 
 CHAINS = 4
 ROUND = 250
 """Steps of each chain between looks at the diagnostics."""
+WARM_UP = 50
 PILOT = 1000
 TAILS = 12
 """The degrees of freedom of the Student proposal."""
 MAX_R_HAT = 1.01
 MAX_DRAWS = 1_000_000
+CHAINS_FAILED = "THE CHAINS DID NOT CONVERGE. Do not rely on these figures."
 PRIORS = (
     "Priors, assumed, on standardised coordinates: normal with SD {coefficient:g} for every coefficient and "
-    "for the log residual SD; normal with SD {root:g} for the Cholesky factor of the random effects' "
-    "covariance (half-normal on its diagonal); normal with SD {decay:g} for an estimated log decay."
+    "for a log residual SD; normal with SD {root:g} for the Cholesky factor of the random effects' "
+    "covariance (half-normal on its diagonal); normal with SD {shape:g} for an estimated log decay, "
+    "a log size, and the log odds of an extra zero."
 )
-PRIOR_SD = {"coefficient": 5.0, "root": 2.5, "decay": 1.5}
+PRIOR_SD = {"coefficient": 5.0, "root": 2.5, "shape": 1.5}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,21 +55,19 @@ class Posterior:
     """The maximum-likelihood fit of the same model."""
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
-        """Each parameter's `mean`, `sd`, `median`, credible interval, `r_hat` and `ess`."""
+        """Each parameter's `mean`, `sd`, `median`, credible interval at `level`, `r_hat` and `ess`."""
         shares = {"median": 0.5, "low": (1 - level) / 2, "high": (1 + level) / 2}
         columns = {"mean": self.draws.mean(), "sd": self.draws.std()}
         columns |= {name: self.draws.quantile(share) for name, share in shares.items()}
         return pd.DataFrame(columns).join(self.diagnostics).rename_axis("parameter")
 
     def remarks(self) -> list[str]:
-        warning = [] if self.converged else ["THE CHAINS DID NOT CONVERGE. Do not rely on these figures."]
-        return [
-            *warning,
-            f"{CHAINS} chains, {len(self.draws):,} draws, {self.acceptance:.0%} accepted.",
-            self.priors,
-        ]
+        """All that a reader of the posterior should be told."""
+        sampling = f"{CHAINS} chains, {len(self.draws):,} draws, {self.acceptance:.0%} accepted."
+        return [*self.model.warnings, sampling, self.priors]
 
     def summary(self) -> Summary:
+        """The posterior as text."""
         table = self.table().rename_axis(None).to_string(float_format="{:.4g}".format)
         return Summary("\n".join([f"{self.fit.title}, Bayesian", "", table, "", *self.remarks()]))
 
@@ -71,69 +76,114 @@ class Posterior:
         return f"<Posterior: {self.fit.title}; {len(self.draws):,} draws{state}>"
 
 
-class _Target:
-    """The log posterior, in the problem's coordinates with the logarithm of the root's diagonal."""
+class _LogPosterior:
+    """The log posterior density, in the problem's coordinates with the logarithm of the root's diagonal."""
 
-    def __init__(self, problem: Problem, refined: Refined, prior_scale: float) -> None:
-        search, parts = Search(problem), problem.form.parts
-        self.problem, self.logged = problem, search.squared
-        top = search.coordinates(refined.optimum.x)
-        around = problem.origin + problem.scaling @ top
-        self.likelihood = Likelihood(problem.form, problem.sample, refined.fineness, around)
-        self.prior_sd = np.full(len(top), prior_scale * PRIOR_SD["coefficient"])
-        self.prior_sd[parts.root] = prior_scale * PRIOR_SD["root"]
-        self.prior_sd[parts.log_decay] = prior_scale * PRIOR_SD["decay"]
+    def __init__(self, problem: JointProblem, refined: Refined, prior_scale: float) -> None:
+        form = problem.form
+        self.problem = problem
+        self.logged = form.diagonal
+        maximum = WorkingSpace(problem).coordinates(refined.optimum.x)
+        self.likelihood = JointLikelihood(form, problem.sample, refined.fineness, problem.vector(maximum))
+        self.prior_sd = np.full(form.size, PRIOR_SD["coefficient"])
+        self.prior_sd[form.root] = PRIOR_SD["root"]
+        self.prior_sd[[position for position, key in form.dispersions() if key != "sd"]] = PRIOR_SD["shape"]
+        for part in form.associations:
+            self.prior_sd[part.log_decay] = PRIOR_SD["shape"]
+        self.prior_sd *= prior_scale
         self.bounds = Bounds(*problem.limits(), reach=1)
-        self.start = top
-        self.start[self.logged] = np.log(np.maximum(top[self.logged], 0.02))
+        self.start = maximum
+        # A column of the root may change sign without changing the covariance.
+        for column, diagonal in zip(
+            form.root_columns[form.diagonal - form.root.start], form.diagonal, strict=True
+        ):
+            self.start[form.root.start + np.flatnonzero(form.root_columns == column)] *= np.copysign(
+                1, maximum[diagonal]
+            )
+        self.start[self.logged] = np.log(np.maximum(maximum[self.logged], 0.02))
 
     def coordinates(self, x: Array) -> Array:
         coordinates = x.copy()
         coordinates[self.logged] = np.exp(x[self.logged])
         return coordinates
 
-    def vector(self, x: Array) -> Array:
-        return np.asarray(self.problem.origin + self.problem.scaling @ self.coordinates(x))
+    def parameters(self, x: Array) -> Array:
+        return self.problem.form.parameters(self.problem.vector(self.coordinates(x)))
 
     def __call__(self, x: Array, scored: bool = True) -> Score:
-        value, gradient, information = self.likelihood(self.vector(x), scored)
-        coordinates, stretch, jacobian = self.coordinates(x), np.ones(len(x)), np.zeros(len(x))
-        stretch[self.logged], jacobian[self.logged] = coordinates[self.logged], 1
-        chain, prior = self.problem.scaling * stretch, coordinates / self.prior_sd
+        coordinates = self.coordinates(x)
+        value, gradient, information = self.likelihood(self.problem.vector(coordinates), scored)
+        is_logged = np.zeros(len(x))
+        is_logged[self.logged] = 1
+        stretch = np.where(is_logged, coordinates, 1)
+        chain = self.problem.scaling * stretch
+        prior = coordinates / self.prior_sd
         return Score(
-            value - prior @ prior / 2 + jacobian @ x,
-            gradient @ chain - prior * stretch / self.prior_sd + jacobian,
-            chain.T @ information @ chain + np.diag((stretch / self.prior_sd) ** 2 + jacobian),
+            value - prior @ prior / 2 + is_logged @ x,
+            gradient @ chain - prior * stretch / self.prior_sd + is_logged,
+            chain.T @ information @ chain + np.diag((stretch / self.prior_sd) ** 2 + is_logged),
         )
 
-    def propose(
-        self, centre: Array, axes: Array, count: int, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """Student proposals, and the log of each one's posterior density over its proposal density."""
-        steps = rng.normal(size=(count, len(axes))) / np.sqrt(rng.chisquare(TAILS, (count, 1)) / TAILS)
-        points = centre + steps @ axes
-        inside = np.all((points >= self.bounds.low) & (points <= self.bounds.high), axis=1)
+
+class _Sampler:
+    """Chains that propose from one Student law, and keep every proposal."""
+
+    def __init__(self, target: _LogPosterior, streams: Streams) -> None:
+        self.target = target
+        self.streams = streams
+        mode = maximise(target, target.start, target.bounds)
+        self.centre = mode.x
+        self.axes = np.vstack([mode.axes, mode.flat, np.diag(0.1 * mode.at_bound)[mode.at_bound]])
+        self._adapt(*self._propose(PILOT, streams("pilot")))
+        self.points = np.empty((CHAINS, 0, len(mode.x)))
+        self.parameters = np.empty_like(self.points)
+        self.log_weights = np.empty((CHAINS, 0))
+
+    def _propose(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Proposals, and the log of each one's posterior density over its proposal density."""
+        size = len(self.axes)
+        steps = rng.normal(size=(count, size)) / np.sqrt(rng.chisquare(TAILS, (count, 1)) / TAILS)
+        points = self.centre + steps @ self.axes
+        inside = np.all((points >= self.target.bounds.low) & (points <= self.target.bounds.high), axis=1)
         values = np.full(count, -np.inf)
-        values[inside] = [self(x, scored=False).value for x in points[inside]]
+        values[inside] = [self.target(x, scored=False).value for x in points[inside]]
         values[~np.isfinite(values)] = -np.inf
-        return points, values + (TAILS + len(axes)) / 2 * np.log1p((steps**2).sum(axis=1) / TAILS)
+        return points, values + (TAILS + size) / 2 * np.log1p((steps**2).sum(axis=1) / TAILS)
 
+    def _adapt(self, points: Array, log_weights: Array) -> None:
+        """Move the proposal towards the points' weighted moments, as far as their precision warrants."""
+        weights = np.exp(log_weights - log_weights.max())
+        weights /= weights.sum()
+        trust = 1 / (1 + 4 * len(self.centre) * (weights @ weights))
+        mean = weights @ points
+        covariance = (
+            trust * (points - mean).T * weights @ (points - mean) + (1 - trust) * self.axes.T @ self.axes
+        )
+        self.centre = self.centre + trust * (mean - self.centre)
+        self.axes = np.linalg.cholesky(covariance).T
 
-def _adapted(centre: Array, axes: Array, points: Array, log_weights: Array) -> tuple[Array, Array]:
-    """The proposal moved towards the pilot's weighted moments, as far as their precision warrants."""
-    weights = np.exp(log_weights - log_weights.max())
-    weights /= weights.sum()
-    trust = 1 / (1 + 4 * len(centre) * (weights @ weights))
-    mean = weights @ points
-    covariance = trust * (points - mean).T * weights @ (points - mean) + (1 - trust) * axes.T @ axes
-    return centre + trust * (mean - centre), np.linalg.cholesky(covariance).T
+    @property
+    def steps(self) -> int:
+        return int(self.log_weights.shape[1])
+
+    def extend(self, steps: int) -> Array:
+        """Lengthen each chain. For each step after the warm-up, give which of its proposals it is at."""
+        points, log_weights = self._propose(CHAINS * steps, self.streams("proposals", self.steps))
+        possible = log_weights > -np.inf
+        parameters = np.zeros_like(points)
+        parameters[possible] = [self.target.parameters(x) for x in points[possible]]
+        self.points = np.concatenate([self.points, points.reshape(CHAINS, steps, -1)], axis=1)
+        self.parameters = np.concatenate([self.parameters, parameters.reshape(CHAINS, steps, -1)], axis=1)
+        self.log_weights = np.hstack([self.log_weights, log_weights.reshape(CHAINS, steps)])
+        walks = [metropolis(row, self.streams("accept", chain)) for chain, row in enumerate(self.log_weights)]
+        return np.array(walks)[:, WARM_UP:]
 
 
 def metropolis(log_weights: Array, rng: np.random.Generator) -> Array:
     """For each step of a chain, which of its proposals it is at."""
     places = np.zeros(len(log_weights), dtype=int)
-    for step, luck in enumerate(rng.exponential(size=len(places) - 1), 1):
-        accepted = log_weights[step] + luck > log_weights[places[step - 1]]
+    for step, minus_log_uniform in enumerate(rng.exponential(size=len(places) - 1), 1):
+        accepted = log_weights[step] + minus_log_uniform > log_weights[places[step - 1]]
         places[step] = step if accepted else places[step - 1]
     return places
 
@@ -146,54 +196,40 @@ def fit_joint_bayes(
     max_draws: int = 60_000,
     prior_scale: float = 1,
     rng: RngLike = None,
+    clock: Clock | None = None,
     **options: Any,
 ) -> Posterior:
-    """The posterior of the model that `fit_joint` would fit with the same keywords.
+    """The posterior of the model that `fit_joint` would fit.
 
-    The chains run until every parameter has R-hat under 1.01 and an effective sample size of `ess`, or
-    until `max_draws`. `prior_scale` multiplies the SD of every prior.
+    measurements, people, clock, options: as for `fit_joint`.
+    ess: the chains run until every parameter has this effective sample size, and R-hat under 1.01.
+    max_draws: or until they have this many draws, and then they have not converged.
+    prior_scale: multiplies the SD of every prior.
+    rng: a seed, a generator or streams.
     """
     if not (0 < ess <= max_draws <= MAX_DRAWS and 0 < prior_scale < np.inf):
-        raise InputError(f"Give 0 < `ess` <= `max_draws` <= {MAX_DRAWS:,}, and a positive `prior_scale`.")
-    problem, streams = Problem(measurements, people, **options), as_streams(rng).within("joint", "posterior")
-    fit, refined = fit_problem(problem)
-    target, form = _Target(problem, refined, prior_scale), problem.form
-    mode = maximise(target, target.start, target.bounds)
-    axes = np.vstack([mode.axes, mode.flat, np.diag(0.1 * mode.at_bound)[mode.at_bound]])
-    centre, axes = _adapted(mode.x, axes, *target.propose(mode.x, axes, PILOT, streams("pilot")))
-    points, log_weights = np.empty((CHAINS, 0, form.size)), np.empty((CHAINS, 0))
-    values, warm_up, converged = points, ROUND // 5, False
-    while not converged and log_weights.size < max_draws:
-        done = log_weights.shape[1]
-        steps = min(max(ROUND, done // 4), max(-(-max_draws // CHAINS) - done, 2 * warm_up))
-        proposed, logs = target.propose(centre, axes, CHAINS * steps, streams("proposals", done))
-        natural = np.zeros_like(proposed)
-        natural[logs > -np.inf] = [form.parameters(target.vector(x)) for x in proposed[logs > -np.inf]]
-        points, values, log_weights = (
-            np.concatenate([old, new.reshape(CHAINS, steps, *new.shape[1:])], axis=1)
-            for old, new in ((points, proposed), (values, natural), (log_weights, logs))
-        )
-        walks = [metropolis(row, streams("accept", chain)) for chain, row in enumerate(log_weights)]
-        places = np.array(walks)[:, warm_up:]
-        chains = np.take_along_axis(values, places[..., None], axis=1)
-        diagnostics = pd.DataFrame(
-            [(r_hat(one), effective_size(one)) for one in np.moveaxis(chains, -1, 0)],
-            fit.params.index,
-            ["r_hat", "ess"],
-        )
+        remedy = f"Give 0 < `ess` <= `max_draws` <= {MAX_DRAWS:,}, and a positive `prior_scale`."
+        raise InputError("A setting of the chains is out of range.", remedy)
+    problem = JointProblem(measurements, people, **options)
+    fit, refined = fit_problem(problem, clock)
+    target = _LogPosterior(problem, refined, prior_scale)
+    sampler = _Sampler(target, as_streams(rng).within("joint", "posterior"))
+    converged = False
+    while not converged and CHAINS * sampler.steps < max_draws:
+        allowed = max(math.ceil(max_draws / CHAINS) - sampler.steps, 2 * WARM_UP)
+        places = sampler.extend(min(max(ROUND, sampler.steps // 4), allowed))
+        chains = np.take_along_axis(sampler.parameters, places[..., None], axis=1)
+        diagnostics = diagnose(chains).set_axis(fit.params.index)
         converged = bool(diagnostics["r_hat"].max() < MAX_R_HAT and diagnostics["ess"].min() >= ess)
+    converged = converged and refined.optimum.converged
     index = pd.MultiIndex.from_product(map(range, places.shape), names=["chain", "draw"])
-    draws = pd.DataFrame(chains.reshape(-1, form.size), index, fit.params.index)
-    middle = np.take_along_axis(points, places[..., None], axis=1).mean(axis=(0, 1))
-    uncertainty = Uncertainty(names=tuple(draws), covariance=draws.cov().to_numpy().tolist())
-    return Posterior(
-        draws,
-        diagnostics,
-        acceptance=float(np.mean(np.diff(places) != 0)),
-        converged=converged and refined.optimum.converged,
-        priors=PRIORS.format(**{name: prior_scale * sd for name, sd in PRIOR_SD.items()}),
-        model=problem.model(target.coordinates(middle)).replace(
-            uncertainty=uncertainty, **problem.description()
-        ),
-        fit=fit,
+    draws = pd.DataFrame(chains.reshape(-1, problem.form.size), index, fit.params.index)
+    middle = np.take_along_axis(sampler.points, places[..., None], axis=1).mean(axis=(0, 1))
+    model = problem.model(target.coordinates(middle)).replace(
+        uncertainty=Uncertainty(names=tuple(draws), covariance=draws.cov().to_numpy().tolist()),
+        warnings=fit.warnings if converged else (CHAINS_FAILED, *fit.warnings),
+        clock=clock,
+        **describe(problem),
     )
+    priors = PRIORS.format(**{name: prior_scale * sd for name, sd in PRIOR_SD.items()})
+    return Posterior(draws, diagnostics, float(np.mean(np.diff(places) != 0)), converged, priors, model, fit)

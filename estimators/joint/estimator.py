@@ -1,29 +1,24 @@
 """Maximum likelihood for the joint model, and for the separate analyses."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from estimators.core.fit import Fit
-from estimators.core.optimiser import Bounds, Objective, Optimum, Score, climb, maximise
-from estimators.joint.grid import Fineness
-from estimators.joint.likelihood import Likelihood
-from estimators.joint.problem import Problem
+from estimators.joint.description import describe
+from estimators.joint.problem import JointProblem
+from estimators.joint.readings import are_counts
+from estimators.joint.refinement import SETTLED, Refined, WorkingSpace, refine
+from estimators.joint.specification import MOST_NEGATIVE
+from sim.core.clock import Clock
+from sim.core.errors import plural
 from sim.core.spec import Array
-from sim.models.joint.model import JointModel
+from sim.models.joint.model import DEATH, JointModel
 
-LADDER = tuple(
-    Fineness(*sizes)
-    for sizes in [(5, 3, 2), (7, 5, 3), (9, 9, 5), (11, 15, 7), (14, 25, 11), (17, 41, 17), (20, 61, 25)]
-)
-SETTLED = 0.01
-"""The quadrature is fine enough once the next would move no estimate by this many standard errors."""
-LEAST_VARIANCE = 1e-9
-WORDS = {
+FEATURES = {
     "value": "current value",
     "slope": "slope",
     "cumulative": "cumulative effect",
@@ -31,173 +26,152 @@ WORDS = {
 }
 
 
-class Search:
-    """The problem's coordinates with the root's diagonal squared, so that a zero variance is a bound."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem, parts = problem, problem.form.parts
-        self.squared = np.arange(problem.form.size)[parts.root][::2]
-        low, high = problem.limits()
-        low[self.squared] = LEAST_VARIANCE
-        reach = np.full(len(low), 2.0)
-        reach[parts.root], reach[parts.log_sd], reach[parts.log_decay] = 0.3, 0.5, 1
-        self.bounds = Bounds(low, high, reach)
-
-    def start(self) -> Array:
-        parts, people = self.problem.form.parts, self.problem.sample.histories
-        # The share of the marker's variance that lies within people.
-        within = people.square.sum() / max(np.sum(people.count[people.count > 0] - 1), 1)
-        share = np.clip(within / np.exp(2 * self.problem.origin[parts.log_sd][0]) or 0.5, 0.02, 0.9)
-        x = np.zeros(self.problem.form.size)
-        x[parts.log_sd] = np.log(0.8 * share) / 2
-        x[self.squared] = [1 - share, 0.15 * share][: len(self.squared)]
-        return x
-
-    def coordinates(self, x: Array) -> Array:
-        roots = x.copy()
-        roots[self.squared] = np.sqrt(np.maximum(x[self.squared], 0))
-        return roots
-
-    def model(self, x: Array) -> JointModel:
-        least = np.isin(np.arange(len(x)), self.squared) & (x <= LEAST_VARIANCE)
-        return self.problem.model(self.coordinates(np.where(least, 0, x)))
-
-    def objective(self, fineness: Fineness, around: Array, selected: bool = True) -> Objective:
-        problem = self.problem
-
-        def vector(x: Array) -> Array:
-            return np.asarray(problem.origin + problem.scaling @ self.coordinates(x))
-
-        likelihood = Likelihood(problem.form, problem.sample, fineness, vector(around), selected)
-
-        def score(x: Array) -> Score:
-            chain = problem.scaling.copy()
-            chain[:, self.squared] /= 2 * np.sqrt(x[self.squared])
-            value, gradient, information = likelihood(vector(x))
-            with np.errstate(all="ignore"):
-                return Score(value, gradient @ chain, chain.T @ information @ chain)
-
-        return score
+def _title(model: JointModel) -> str:
+    markers = " and ".join(model.all_markers)
+    events = "survival" if list(model.all_causes) == [DEATH] else f"the risks of {' and '.join(model.causes)}"
+    kinds = dict.fromkeys(association.kind for association in model.associations().values())
+    if not kinds:
+        return f"Separate analyses of {markers} and of {events}"
+    return f"Joint model of {events} and the {' and '.join(FEATURES[kind] for kind in kinds)} of {markers}"
 
 
-class Refined(NamedTuple):
-    """The top, the quadrature that found it, and how far the next would move it, in standard errors."""
-
-    optimum: Optimum
-    fineness: Fineness
-    moved: float
-
-
-def refine(search: Search) -> Refined:
-    """Climb under ever finer quadrature, until the next leaves the top where it is."""
-    bounds, x = search.bounds, search.start()
-    # A first, rough climb. Far from the top, the selection of late entrants would lead it up a long ridge.
-    x, _, curvature, _ = climb(
-        search.objective(LADDER[0], x, selected=False), x, bounds, tolerance=3, steps=60
-    )
-    objective = search.objective(LADDER[0], x)
-    reached = objective(x).value if search.problem.sample.entry.any() else -np.inf
-    slack = 0.005 * max(1, len(search.problem.sample.exit) / 300)
-    for fineness, following in pairwise(LADDER):
-        point, last = climb(objective, x, bounds, curvature=curvature, steps=100), following == LADDER[-1]
-        finer = search.objective(following, point.x)
-        check = finer(point.x)
-        if not check.value > reached - 1000 * slack and not last:
-            # A coarse grid can understate the chance of living to entry, and the climb went up that error.
-            objective = search.objective(following, x)
-            reached = objective(x).value
-            continue
-        x, curvature, reached = point.x, point.curvature, check.value
-        free = (x > bounds.low) & (x < bounds.high)
-        change = np.nan_to_num(check.gradient - point.score.gradient)[free]
-        guess = change @ np.linalg.lstsq(curvature[free][:, free], change, rcond=1e-12)[0]
-        if last or (guess < SETTLED**2 and abs(check.value - point.score.value) < slack):
-            optimum = maximise(objective, x, bounds, curvature=curvature)
-            if not np.array_equal(optimum.x, x):
-                x, check = optimum.x, finer(optimum.x)
-            moved = float(np.linalg.norm(optimum.axes @ check.gradient))
-            if last or moved < SETTLED or not optimum.converged:
-                converged = optimum.converged and moved < SETTLED
-                return Refined(replace(optimum, value=check.value, converged=converged), fineness, moved)
-        objective = finer
-    raise AssertionError("the last rung always returns")
-
-
-def fit_problem(problem: Problem) -> tuple[Fit[JointModel], Refined]:
-    search, template = Search(problem), problem.form.template
-    refined, people = refine(search), problem.data.people
-    features = " and ".join(WORDS[kind] for kind in template.association.kinds)
-    name, deaths = template.marker.name, int(people.died.sum())
-    notes = [
-        f"{deaths:,} death{'s' * (deaths > 1)} and {len(problem.data.rows):,} measurements.",
-        *problem.notes,
-    ]
-    if people.entry.any():
+def _notes(problem: JointProblem) -> tuple[str, ...]:
+    chosen = problem.specification
+    events = np.bincount(chosen.cause[chosen.cause >= 0], minlength=len(chosen.causes))
+    if chosen.causes == [DEATH]:
+        counted = f"{events[0]:,} {plural('death', events[0])}"
+    else:
+        counted = ", ".join(
+            f"{n:,} events of '{name}'" for name, n in zip(chosen.causes, events, strict=True)
+        )
+    measurements = sum(len(readings.time) for readings in problem.data.readings.values())
+    notes = [f"{counted} and {measurements:,} measurements.", *chosen.notes]
+    if problem.sample.entry.any():
         notes.append("The likelihood is conditioned on each person's survival to entry.")
-    if refined.moved >= SETTLED:
-        notes.append(f"A finer quadrature would move the estimates by {refined.moved:.2g} standard errors.")
+    return tuple(dict.fromkeys(notes))
+
+
+def _negative_counts(problem: JointProblem, model: JointModel) -> list[str]:
+    """A warning for each count that the fitted normal model would often make negative."""
+    layout = problem.form.layout
+    root = model.effects_root()
+    effects = [effect for marker in model.all_markers.values() for effect in marker.effects.values()]
+    warnings = []
+    for number, (name, marker) in enumerate(model.all_markers.items()):
+        readings = problem.data.readings[name]
+        if marker.sd is None or not are_counts(readings):
+            continue
+        paths = (layout.row_of_term * effects) @ problem.sample.histories.loadings
+        shapes = layout.shapes[number].at(readings.time)
+        mean = (shapes * paths[layout.rows[number]][:, readings.person]).sum(axis=0) + readings.offset
+        own = root[layout.effect_rows[number]]
+        variance = ((own.T @ shapes[: len(own)]) ** 2).sum(axis=0) + marker.sd**2
+        negative = special.ndtr(-mean / np.sqrt(variance)).mean()
+        if negative > MOST_NEGATIVE:
+            warnings.append(
+                f"{name} is a count, and this normal model of it makes {negative:.0%} of its values "
+                'negative. Give it the family "negative_binomial".'
+            )
+    return warnings
+
+
+def _quadrature_table(refined: Refined, effects: int) -> pd.DataFrame:
+    fineness = refined.fineness
+    row = {
+        "order": fineness.order,
+        "across": fineness.across,
+        "along": fineness.along,
+        "moved": refined.moved,
+    }
+    return pd.DataFrame([row | {"nodes": fineness.nodes(effects), "by_axis": fineness.sizes(effects)}])
+
+
+def fit_problem(problem: JointProblem, clock: Clock | None = None) -> tuple[Fit[JointModel], Refined]:
+    """The maximum-likelihood fit, and the search that found it."""
+    space = WorkingSpace(problem)
+    refined = refine(space)
     fit = Fit.at(
         refined.optimum,
-        search.model,
-        extras=problem.description(),
-        title=f"Joint model of survival and the {features} of {name}"
-        if features
-        else f"Separate analyses of {name} and of survival",
-        nobs=len(people),
+        space.model,
+        extras=describe(problem),
+        title=_title(problem.form.template),
+        nobs=len(problem.data.people),
         left_out=problem.data.left_out,
-        notes=tuple(notes),
-        tables={"quadrature": pd.DataFrame([refined.fineness._asdict() | {"moved": refined.moved}])},
+        notes=_notes(problem),
+        tables={"quadrature": _quadrature_table(refined, problem.form.layout.effects)},
     )
-    return fit, refined
+    warnings = _negative_counts(problem, fit.model)
+    if refined.optimum.axes.size and refined.moved >= SETTLED:
+        warnings.append(
+            f"A finer quadrature would move the estimates by {refined.moved:.2g} standard errors."
+        )
+    return fit.with_warnings(*warnings).with_clock(clock), refined
 
 
 def fit_joint(
     measurements: pd.DataFrame,
     people: pd.DataFrame,
     *,
-    marker: str | None = None,
-    random: str | None = None,
-    hazard: str | None = None,
-    association: str | Sequence[str] | None = None,
+    marker: str | Sequence[str] | None = None,
+    family: str | Mapping[str, str] | None = None,
+    offset: str | Mapping[str, str] | None = None,
+    random: str | Mapping[str, str] | None = None,
+    hazard: str | Mapping[str, str] | None = None,
+    association: str | Sequence[str] | Mapping[str, Any] | None = None,
     decay: float | Literal["estimate"] | None = None,
     weight: Callable[[Array], Any] | Mapping[str, Sequence[float]] | None = None,
-    baseline: str | None = None,
-    knots: int | Sequence[float] | None = None,
+    baseline: str | Mapping[str, str] | None = None,
+    knots: int | Sequence[float] | Mapping[str, Any] | None = None,
+    strata: str | None = None,
     start: float | None = None,
     like: JointModel | None = None,
+    clock: Clock | None = None,
 ) -> Fit[JointModel]:
-    """Fit a mixed model for a marker jointly with a proportional hazard of death.
+    """Fit mixed models for markers jointly with the proportional hazards of death or of competing events.
 
-    marker: such as "log(bili) ~ time * drug". By default the only further column of `measurements`, on time.
+    An option of markers or of causes takes one value for all, or a dict by name.
+
+    measurements: `id`, `time`, the markers, and any covariate of the hazards that changes with time.
+    people: `id`, `exit`, `died` or `cause`, and optionally `entry` and covariates.
+    marker: such as "log(bili) ~ time * drug", or a list. By default the only further column, on time.
+    family: "normal", "bernoulli", "poisson", "negative_binomial", or "zero_inflated_" before a count's.
+    offset: such as "log(years)", for a count's exposure. A formula may have `offset(log(years))` instead.
     random: "time" (the default) for a correlated intercept and slope, or "1" for an intercept.
-    hazard: a formula in columns of `people`. By default none.
+    hazard: a formula in covariates. By default none.
     association: "value" (the default), "slope", "cumulative", "weighted", a list of them, or "none".
     decay: the rate at which "weighted" forgets, or "estimate". By default 1 / the usual measurement gap.
     weight: instead of `decay`, a function of the lag, or a table of `lags` and `values`.
     baseline: "spline" (the default), "weibull" or "piecewise".
-    knots: how many inner knots to put at quantiles of the times of death, or the knots themselves.
-    start: when the hazard and the cumulative features begin. By default 0, or a late earliest entry.
+    knots: how many inner knots to put at quantiles of a cause's times of events, or the knots themselves.
+    strata: a covariate whose levels each have their own baseline.
+    start: when the hazards and the cumulative features begin. By default 0, or a late earliest entry.
     like: a model whose form replaces all these defaults. Its estimates are not used.
+    clock: what the times count, which the fitted model keeps.
     """
-    options = {"marker": marker, "random": random, "hazard": hazard, "association": association}
-    problem = Problem(
+    problem = JointProblem(
         measurements,
         people,
         like,
         weight,
+        marker=marker,
+        family=family,
+        offset=offset,
+        random=random,
+        hazard=hazard,
+        association=association,
         decay=decay,
         baseline=baseline,
         knots=knots,
+        strata=strata,
         start=start,
-        **options,
     )
-    return fit_problem(problem)[0]
+    return fit_problem(problem, clock)[0]
 
 
 def fit_separate(measurements: pd.DataFrame, people: pd.DataFrame, **options: Any) -> Fit[JointModel]:
-    """The mixed model alone and survival alone, for the keywords of `fit_joint`.
+    """The mixed models alone and survival alone. The arguments are those of `fit_joint`.
 
-    They are the joint model without its association, so one fit holds both and is nested in the joint one.
+    They are the joint model without its associations, so one fit holds both and is nested in the joint one.
     """
     options.update(association="none", decay=None, weight=None)
     return fit_joint(measurements, people, **options)
@@ -209,17 +183,18 @@ def compare_associations(
     alternatives: Mapping[str, Mapping[str, Any]] | None = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """Rank ways of joining the marker to the hazard by AIC, and test each against the separate analyses.
+    """Rank ways of joining the markers to the hazards by AIC, and test each against the separate analyses.
 
-    `alternatives` maps names to keywords of `fit_joint`, which replace those in `options`.
+    measurements, people, options: as for `fit_joint`.
+    alternatives: by name, keywords of `fit_joint` that replace those in `options`. By default each feature.
     """
     fading = {key: options.pop(key, None) for key in ("decay", "weight")}
     if alternatives is None:
         alternatives = {
-            name: {"association": name} for name in ("value", "slope", "value + slope", "cumulative")
+            **{name: {"association": name} for name in ("value", "slope", "value + slope", "cumulative")},
+            "weighted": {"association": "weighted", **fading},
+            "weighted, decay estimated": {"association": "weighted", "decay": "estimate"},
         }
-        alternatives["weighted"] = {"association": "weighted", **fading}
-        alternatives["weighted, decay estimated"] = {"association": "weighted", "decay": "estimate"}
     separate = fit_separate(measurements, people, **options)
     rows = {"none": (separate.df_model, separate.llf, separate.aic, np.nan, separate.converged)}
     for name, changes in alternatives.items():

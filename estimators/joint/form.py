@@ -1,167 +1,227 @@
-"""A joint model as a vector of coefficients, and the tables in time that the vector multiplies."""
+"""A joint model as a vector of coefficients, chosen to keep the likelihood near quadratic."""
 
-from functools import cached_property
+from collections.abc import Collection, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from sim.core.errors import InputError
 from sim.core.spec import Array
-from sim.models.joint.model import MIN_SHAPE, JointModel, Shapes
+from sim.models.joint.causes import MIN_SHAPE, Association, Baseline, Cause
+from sim.models.joint.markers import DISPERSION, MixedMarker, PathLayout, correlation_root
+from sim.models.joint.model import JointModel
 
 
-class Parts(NamedTuple):
-    """Where each part lies in the vector, whose order is that of `JointModel.slots`."""
+class MarkerForm(NamedTuple):
+    """Where a marker's coefficients lie in the vector."""
 
-    marker: slice
-    log_sd: slice
-    root: slice
-    """The lower triangle of a square root of the random effects' covariance."""
-    hazard: slice
-    association: slice
+    law: MixedMarker
+    effects: slice
+    dispersion: slice
+    """The log of `sd` or `size`, and the logit of `zero`."""
+    frame: Array
+    """Turns the random effects of a line through the middle of the data into an intercept and a slope."""
+
+
+class AssociationForm(NamedTuple):
+    """Where the coefficients of one marker in one hazard lie in the vector."""
+
+    association: Association
+    marker: int
+    strengths: slice
     log_decay: slice
-    baseline: slice
-
-
-class Form:
-    """All of `template` but the values of its parameters.
-
-    The vector is chosen to keep the likelihood near quadratic. The log baseline is linear in it; the weighted
-    association multiplies a weighted mean rather than a sum; and the random effects may be those of a line
-    through the middle of the data (`pivot`, with `unit` for a typical distance from it). `span` is the
-    length of the follow-up.
-    """
-
-    def __init__(self, template: JointModel, span: float, pivot: float = 0, unit: float = 1) -> None:
-        self.template, self.span = template, span
-        self.link, self.baseline = template.association, template.baseline
-        self.shapes = Shapes.of(template.marker.effects)
-        self.frame = np.array([[1, -pivot / unit], [0, 1 / unit]])
-        self.has_slope = template.random.slope is not None
-        sizes = [len(template.marker.effects), 1, 3 if self.has_slope else 1, len(template.hazard)]
-        sizes += [len(self.link.kinds), int(self.link.decay_estimated), len(self.baseline.slots())]
-        ends = np.cumsum(sizes).tolist()
-        self.parts = Parts(*(slice(end - size, end) for size, end in zip(sizes, ends, strict=True)))
-        self.size: int = ends[-1]
-        self.shape_of_term = np.eye(len(self.shapes.shapes))[:, self.shapes.shape_of]
+    span: float
 
     def decay(self, vector: Array) -> float:
-        return float(
-            np.exp(vector[self.parts.log_decay][0]) if self.link.decay_estimated else self.link.decay or 0
-        )
+        """The rate at which the weighted association forgets, or 0."""
+        if self.association.decay_estimated:
+            return float(np.exp(vector[self.log_decay.start]))
+        return self.association.decay or 0
 
     def total_weight(self, decay: float) -> float:
         """The weight of half the follow-up, by which the weighted association is scaled."""
-        if self.link.weight:
-            return float(np.trapezoid(self.link.weight.values, self.link.weight.lags))
+        table = self.association.weight
+        if table:
+            return float(np.diff(table.lags) @ np.add(table.values[1:], table.values[:-1]) / 2)
         return float(-np.expm1(-decay * self.span / 2) / decay)
 
-    def root(self, vector: Array) -> Array:
-        """The matrix that turns standard normals into a person's intercept and slope."""
-        first, cross, second = np.append(vector[self.parts.root], [0, 0])[:3]
-        return np.asarray(self.frame @ [[first, 0], [cross, second]])
+
+class BaselineForm(NamedTuple):
+    """Where the coefficients of `baseline.basis` lie in the vector."""
+
+    baseline: Baseline
+    part: slice
+
+
+class CauseForm(NamedTuple):
+    """Where a cause's coefficients lie in the vector."""
+
+    hazard: slice
+    terms: slice
+    """Its rows among the covariates of all the causes."""
+    associations: list[AssociationForm]
+    association: slice
+    """The strengths and decays of all its associations."""
+    baselines: list[BaselineForm]
+
+
+class Form:
+    """All of `template` but the values of its parameters. The vector has the order of `JointModel.slots`.
+
+    In the vector, each log baseline is linear, a weighted association multiplies a weighted mean rather
+    than a sum, and the random effects have a triangular root of their covariance.
+
+    span: the length of the follow-up.
+    times: the mean and the spread of each marker's times of measurement.
+    censored: the normal markers that have values below a limit of detection.
+    """
+
+    def __init__(
+        self,
+        template: JointModel,
+        span: float,
+        times: Sequence[tuple[float, float]] = (),
+        censored: Collection[int] = (),
+    ) -> None:
+        self.template = template
+        self.span = span
+        self.layout = PathLayout(template.all_markers.values())
+        self.size = 0
+        laws = self.layout.markers
+        middles = times or [(0, 1) for _ in laws]
+        self.markers = [self._marker(law, *middle) for law, middle in zip(laws, middles, strict=True)]
+        self.marker_effects = np.r_[tuple(marker.effects for marker in self.markers)]
+        self.non_normal = [k for k, law in enumerate(laws) if law.family != "normal" or k in censored]
+        """The markers whose likelihood is not normal in the random effects."""
+        self.normal = [k for k in range(len(laws)) if k not in self.non_normal]
+        self.marker_of_row = np.zeros((len(laws), self.layout.size))
+        for k, rows in enumerate(self.layout.rows):
+            self.marker_of_row[k, rows] = 1
+        self._arrange_root()
+        self.hazard_terms: list[str] = []
+        self.causes = [self._cause(cause) for cause in template.all_causes.values()]
+        self.associations = [one for cause in self.causes for one in cause.associations]
+        self.baselines = [one for cause in self.causes for one in cause.baselines]
+
+    @property
+    def is_planar(self) -> bool:
+        """Whether all that is integrated numerically is survival, over one or two random effects."""
+        return self.layout.effects <= 2 and not self.non_normal
+
+    def _next(self, count: int) -> slice:
+        self.size += count
+        return slice(self.size - count, self.size)
+
+    def _marker(self, law: MixedMarker, pivot: float, unit: float) -> MarkerForm:
+        frame = np.array([[1, -pivot / unit], [0, 1 / unit]])
+        return MarkerForm(law, self._next(len(law.effects)), self._next(len(DISPERSION[law.family])), frame)
+
+    def _cause(self, cause: Cause) -> CauseForm:
+        hazard = self._next(len(cause.hazard))
+        terms = slice(len(self.hazard_terms), len(self.hazard_terms) + len(cause.hazard))
+        self.hazard_terms += cause.hazard
+        names = list(self.template.all_markers)
+        associations = []
+        for name, association in cause.association.items():
+            if association.kinds:
+                parts = self._next(len(association.kinds)), self._next(int(association.decay_estimated))
+                associations.append(AssociationForm(association, names.index(name), *parts, self.span))
+        together = slice(hazard.stop, self.size)
+        by_stratum = [cause.all_baselines[stratum] for stratum in self.template.stratum_names]
+        baselines = [BaselineForm(baseline, self._next(len(baseline.slots()))) for baseline in by_stratum]
+        return CauseForm(hazard, terms, associations, together, baselines)
+
+    def _arrange_root(self) -> None:
+        """Order the root so that each non-normal marker depends on as few standard normals as it can.
+
+        The root is triangular in the order `_sequence`, with those markers first. Its columns run through
+        the markers backwards, which an upper triangular change of variables leaves as it is.
+        """
+        size = self.layout.effects
+        effects = [range(rows.start, rows.stop) for rows in self.layout.effect_rows]
+        order = [*self.non_normal, *self.normal]
+        self._sequence = np.array([effect for k in order for effect in effects[k]])
+        columns = [effect for k in reversed(order) for effect in effects[k]]
+        self._triangle = np.tril_indices(size)
+        self.root = self._next(len(self._triangle[0]))
+        self.root_rows = self._sequence[self._triangle[0]]
+        self.root_columns = np.argsort(columns)[self._sequence[self._triangle[1]]]
+        self.diagonal = self.root.start + np.flatnonzero(self._triangle[0] == self._triangle[1])
+        self.frame = np.zeros((size, size))
+        for marker, rows in zip(self.markers, self.layout.effect_rows, strict=True):
+            self.frame[rows, rows] = marker.frame[: rows.stop - rows.start, : rows.stop - rows.start]
+        # The model's own parameters: each marker's SDs and correlation, then those between markers.
+        pairs = []
+        for own in effects:
+            pairs += [*((effect, effect) for effect in own), *combinations(own, 2)]
+        pairs += [pair for pair in combinations(range(size), 2) if pair not in pairs]
+        self._pairs = tuple(np.transpose(pairs))
+        self.is_sd = self._pairs[0] == self._pairs[1]
+
+    def effects_root(self, vector: Array) -> Array:
+        """The matrix that turns standard normals into a person's random effects."""
+        root = np.zeros_like(self.frame)
+        root[self.root_rows, self.root_columns] = vector[self.root]
+        return np.asarray(self.frame @ root)
 
     def vector(self, parameters: Array) -> Array:
         """The vector for a model's parameters."""
-        vector, parts = np.array(parameters, dtype=float), self.parts
-        for part in (parts.log_sd, parts.log_decay):
-            vector[part] = np.log(vector[part])
-        if self.has_slope:
-            intercept, slope, correlation = vector[parts.root]
-            rest = np.sqrt(max(1 - correlation**2, 0))
-            rows = np.linalg.solve(self.frame, [[intercept, 0], [slope * correlation, slope * rest]])
-            turn = np.arctan2(rows[0, 1], rows[0, 0])
-            cross, second = rows[1] @ [[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]]
-            vector[parts.root] = np.hypot(*rows[0]), cross, second
-        if self.link.weighted is not None:
-            vector[parts.association.stop - 1] *= self.total_weight(self.decay(vector))
-        if self.baseline.weibull:
-            vector[-2:] += np.log(vector[-1]), -1
+        vector = np.array(parameters, dtype=float)
+        for position, key in self.dispersions():
+            vector[position] = special.logit(vector[position]) if key == "zero" else np.log(vector[position])
+        vector[self.root] = self.triangular_root(vector[self.root])
+        for one in self.associations:
+            vector[one.log_decay] = np.log(vector[one.log_decay])
+            if one.association.weighted is not None:
+                vector[one.strengths.stop - 1] *= one.total_weight(one.decay(vector))
+        for baseline, part in self.baselines:
+            if baseline.weibull:
+                log_rate, shape = vector[part]
+                vector[part] = log_rate + np.log(shape), shape - 1
         return vector
 
     def parameters(self, vector: Array) -> Array:
         """The model's parameters for a vector."""
-        values, parts = vector.copy(), self.parts
-        for part in (parts.log_sd, parts.log_decay):
-            values[part] = np.exp(vector[part])
-        rows = self.root(vector)
-        # From angles, so that a singular covariance has a correlation of exactly 1 or -1.
-        turns = np.arctan2(rows[:, 1], rows[:, 0])
-        correlation = np.cos(turns[0] - turns[1]) if rows.any(axis=1).all() else 0
-        values[parts.root] = [*np.hypot(*rows.T), correlation][: len(values[parts.root])]
-        if self.link.weighted is not None:
-            values[parts.association.stop - 1] /= self.total_weight(self.decay(vector))
-        if self.baseline.weibull:
-            values[-1] = max(vector[-1] + 1, MIN_SHAPE)
-            values[-2] -= np.log(values[-1])
+        values = vector.copy()
+        for position, key in self.dispersions():
+            values[position] = special.expit(vector[position]) if key == "zero" else np.exp(vector[position])
+        values[self.root] = self._sds_and_correlations(self.effects_root(vector))
+        for one in self.associations:
+            values[one.log_decay] = np.exp(vector[one.log_decay])
+            if one.association.weighted is not None:
+                values[one.strengths.stop - 1] /= one.total_weight(one.decay(vector))
+        for baseline, part in self.baselines:
+            if baseline.weibull:
+                shape = max(vector[part][1] + 1, MIN_SHAPE)
+                values[part] = vector[part][0] - np.log(shape), shape
         return values
 
-    def baseline_basis(self, times: Array) -> Array:
-        """A row per time, whose product with the baseline's coefficients is the log baseline."""
-        knots = self.baseline.knots
-        if self.baseline.weibull:
-            return np.column_stack([np.ones(len(times)), np.log(times)])
-        if self.baseline.piecewise:
-            return np.asarray(np.eye(len(knots) + 1)[np.digitize(times, knots, right=True)])
-        from scipy.interpolate import BSpline
+    def estimates(self) -> Array:
+        """The template's own parameters."""
+        return np.array(list(self.template.parameters().values()), dtype=float)
 
-        basis = BSpline([knots[0]] * 3 + list(knots) + [knots[-1]] * 3, np.eye(len(knots) + 2), 3)
-        return np.asarray(basis(np.clip(times, knots[0], knots[-1])))
-
-
-class Features:
-    """What each association makes of each of the marker's shapes, at fixed times."""
-
-    def __init__(self, form: Form, times: Array) -> None:
-        self.form, self.times = form, times
-        self._plain = [self._feature(kind) for kind in form.link.kinds if kind != "weighted"]
-        self._latest: tuple[float, Array] | None = None
-
-    def _shapes(self, times: Array) -> Array:
-        if not np.isfinite(values := self.form.shapes.at(times)).all():
-            raise InputError("The marker's formula has no value at some times after 0. Correct the formula.")
-        return values
-
-    def _feature(self, kind: str) -> Array:
-        if kind == "value":
-            return self._shapes(self.times)
-        if kind == "slope":
-            rise = self._shapes(self.times * (1 + 1e-5)) - self._shapes(self.times * (1 - 1e-5))
-            return np.asarray(rise / (2e-5 * self.times))
-        return np.asarray(self._past[1].sum(axis=-1))
-
-    @cached_property
-    def _past(self) -> tuple[Array, Array]:
-        """For each time, lags back to the start, and each shape there times a quadrature weight."""
-        ends, weight = self.times[:, None], self.form.link.weight
-        spans = ends - self.form.template.start
-        # Graded at both ends: for a weight that fades fast, and for a shape that is steep at time 0.
-        cuts = [spans * [0, *2.0 ** -np.arange(14), *(1 - 4.0 ** -np.arange(1, 6))]]
-        cuts += [
-            ends - np.array(self.form.shapes.bends()),
-            np.tile(weight.lags if weight else (), (len(ends), 1)),
+    def dispersions(self) -> list[tuple[int, str]]:
+        """The position and the key of each marker's `sd`, `size` and `zero`."""
+        return [
+            (marker.dispersion.start + i, key)
+            for marker in self.markers
+            for i, key in enumerate(DISPERSION[marker.law.family])
         ]
-        edges = np.sort(np.clip(np.hstack(cuts), 0, spans))[..., None]
-        nodes, weights = np.polynomial.legendre.leggauss(3 if weight else 6)
-        half = np.diff(edges, axis=1) / 2
-        lags = (edges[:, :-1] + half * (nodes + 1)).reshape(len(ends), -1)
-        shapes = self._shapes(np.maximum(ends - lags, 1e-12 * ends))
-        return lags, shapes * (half * weights).reshape(len(ends), -1)
 
-    def weighted(self, decay: float) -> Array:
-        lags, shapes = self._past
-        weights = self.form.link.weight(lags) if self.form.link.weight else np.exp(-decay * lags)
-        return np.asarray(np.einsum("kjm,jm->kj", shapes, weights) / self.form.total_weight(decay))
+    def triangular_root(self, parameters: Array) -> Array:
+        """The vector's part `root`, for the random effects' SDs and correlations."""
+        correlations = np.empty_like(self.frame)
+        correlations[self._pairs] = correlations[self._pairs[::-1]] = np.where(self.is_sd, 1, parameters)
+        root = np.linalg.solve(self.frame, parameters[self.is_sd, None] * correlation_root(correlations))
+        # QR, unlike Cholesky's method, takes a singular covariance.
+        lower = np.linalg.qr(root[self._sequence].T)[1].T
+        return np.asarray((lower * np.where(lower.diagonal() < 0, -1, 1))[self._triangle])
 
-    def __call__(self, vector: Array) -> Array:
-        """By association, shape and time: the derivative of the exposure by each of its parameters."""
-        form, tables = self.form, list(self._plain)
-        if form.link.weighted is not None:
-            decay = form.decay(vector)
-            if self._latest is None or self._latest[0] != decay:
-                self._latest = decay, self.weighted(decay)
-            tables.append(self._latest[1])
-            if form.link.decay_estimated:
-                change = self.weighted(decay * np.exp(1e-4)) - self.weighted(decay * np.exp(-1e-4))
-                tables.append(vector[form.parts.association][-1] * change / 2e-4)
-        return np.reshape(tables, (len(tables), len(form.shapes.shapes), len(self.times)))
+    def _sds_and_correlations(self, root: Array) -> Array:
+        sds = np.linalg.norm(root, axis=1)
+        # From unit vectors, so that a covariance of rank one has correlations of exactly 1 or -1.
+        directions = root / np.where(sds > 0, sds, 1)[:, None]
+        matrix = np.clip(directions @ directions.T, -1, 1)
+        np.fill_diagonal(matrix, sds)
+        return np.asarray(matrix[self._pairs])

@@ -1,129 +1,136 @@
-"""People's measurements, reduced to the sums that the marker's likelihood needs."""
+"""What the likelihood reads of each person: covariates, and measurements reduced to sums where it can."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from estimators.joint.data import JointData
 from estimators.joint.form import Form
+from estimators.joint.readings import Readings
 from sim.core.spec import Array
 from sim.core.terms import design
 
 
-class Readings(NamedTuple):
-    """Each measurement's person (a position), time and value."""
+class MarkerSums(NamedTuple):
+    """A likelihood that is normal in each person's path, through sums over their measurements.
+
+    The sums are of each marker less the person's `level` of it, which keeps their digits.
+    """
+
+    level: Array
+    gram: Array
+    """The products of two shapes."""
+    cross: Array
+    """The products of a shape and the marker."""
+    square: Array
+    measured: Array
+
+    @classmethod
+    def zeros(cls, form: Form, people: int) -> "MarkerSums":
+        size = form.layout.size
+        shapes = [(size,), (size, size), (size,), (len(form.markers),), (len(form.markers),)]
+        return cls(*(np.zeros((*shape, people)) for shape in shapes))
+
+    def fill(
+        self, form: Form, marker: int, readings: Readings, value: Array, weight: Any = 1, slope: Any = 0
+    ) -> None:
+        """Set a marker's sums, for log densities of `slope` d - `weight` d² / 2, where d = path - `value`."""
+        people = self.level.shape[-1]
+
+        def sums(values: Any) -> Array:
+            return np.bincount(readings.person, values, people)
+
+        rows = form.layout.rows[marker]
+        shapes = form.layout.shapes[marker].at(readings.time)
+        self.level[rows[0]] = sums(value) / np.maximum(sums(None), 1)
+        centred = value - self.level[rows[0]][readings.person]
+        pull = slope + weight * centred
+        self.square[marker] = sums((pull + slope) * centred)
+        for a, shape in enumerate(shapes):
+            self.cross[rows[a]] = sums(shape * pull)
+            weighted = weight * shape
+            for b in range(a + 1):
+                self.gram[rows[a], rows[b]] = self.gram[rows[b], rows[a]] = sums(weighted * shapes[b])
+
+
+class Episodes(NamedTuple):
+    """Stretches of time in which a person's covariates differed from their latest, in order of person."""
 
     person: Array
-    time: Array
-    value: Array
+    start: Array
+    end: Array
+    difference: Array
+    """By term and episode, the value then less the latest."""
 
-    def where(self, keep: Array) -> "Readings":
-        return Readings(*(column[keep] for column in self))
+
+def _rows_of(person: Array, who: Array) -> tuple[Array, Array]:
+    """In rows sorted by `person`, those of the people `who`; and each one's position in `who`."""
+    first = np.searchsorted(person, who)
+    counts = np.searchsorted(person, who, "right") - first
+    rows = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
+    return rows, np.repeat(np.arange(len(who)), counts)
 
 
 @dataclass(frozen=True)
 class Histories:
-    """People along the last axis. The sums are of the marker less `centre`, which keeps their digits."""
+    """People lie along the last axis."""
 
     loadings: Array
+    """What multiplies the shape of each of the markers' terms."""
     covariates: Array
-    centre: Array
-    count: Array
-    gram: Array
-    cross: Array
-    square: Array
+    """The latest value of each of the hazards' terms."""
+    stratum: Array
+    """An indicator of each stratum."""
+    sums: MarkerSums
+    """The measurements of the normal markers."""
+    readings: dict[int, Readings]
+    """The measurements of the other markers, in order of person."""
+    episodes: Episodes
 
     @classmethod
-    def of(cls, form: Form, people: pd.DataFrame, readings: Readings) -> "Histories":
-        def sums(values: Any) -> Array:
-            return np.bincount(readings.person, values, len(people)).astype(float)
-
-        shapes, count = form.shapes.at(readings.time), sums(None)
-        centre = sums(readings.value) / np.maximum(count, 1)
-        value = readings.value - centre[readings.person]
-        gram = np.empty((len(shapes), len(shapes), len(people)))
-        for a, b in zip(*np.triu_indices(len(shapes)), strict=True):
-            gram[a, b] = gram[b, a] = sums(shapes[a] * shapes[b])
-        cross = np.array([sums(shape * value) for shape in shapes])
+    def of(cls, form: Form, data: JointData, until: Array | None = None) -> "Histories":
+        """The histories in `data`, without changes in covariates from each person's time `until`."""
+        frame = data.people.table.frame
+        sums = MarkerSums.zeros(form, len(frame))
+        others = {}
+        for marker, readings in enumerate(data.readings.values()):
+            if marker in form.normal:
+                sums.fill(form, marker, readings, readings.value - readings.offset)
+                sums.measured[marker] = np.bincount(readings.person, minlength=len(frame))
+            else:
+                others[marker] = readings.where(np.argsort(readings.person, kind="stable"))
+        person, start, table = data.episodes(until)
+        terms = design(form.hazard_terms, table).T
+        latest = np.append(person[1:] != person[:-1], True)
         # Contiguous, or `take` would copy the whole of it for every block.
-        covariates = design(list(form.template.hazard), people).T.copy()
-        return cls(form.shapes.loadings(people), covariates, centre, count, gram, cross, sums(value**2))
+        covariates = np.ascontiguousarray(terms[:, latest])
+        earlier = np.flatnonzero(~latest)
+        difference = terms[:, earlier] - covariates[:, person[earlier]]
+        episodes = Episodes(person[earlier], start[earlier], start[earlier + 1], difference)
+        strata = np.arange(len(form.template.stratum_names))[:, None]
+        stratum = (strata == form.template.stratum_of(frame)).astype(float)
+        return cls(form.layout.loadings(frame), covariates, stratum, sums, others, episodes)
+
+    def __len__(self) -> int:
+        return int(self.stratum.shape[-1])
 
     def take(self, who: Array) -> "Histories":
-        return Histories(*(getattr(self, field.name).take(who, axis=-1) for field in fields(self)))
-
-    def unmeasured(self) -> "Histories":
-        """The same people, before anything was seen of their marker."""
-        sums = (self.centre, self.count, self.gram, self.cross, self.square)
-        return Histories(self.loadings, self.covariates, *map(np.zeros_like, sums))
-
-
-def times(left: Array, right: Array) -> Array:
-    """Each person's matrix product; `right` may be vectors."""
-    return np.asarray(np.einsum("abi,b...i->a...i", left, right))
-
-
-class Belief:
-    """The Gaussian law of each person's path, given the measurements and the log hazard at a death.
-
-    `tilt` is the exposure at the time of death, and zero for a survivor. A path has a coefficient for each
-    shape: `centre`, plus `spread` times a pair of standard normals for the first two.
-    """
-
-    def __init__(self, form: Form, vector: Array, people: Histories, tilt: Array | None = None) -> None:
-        parts = form.parts
-        self.people, self.root = people, form.root(vector)
-        self.log_ratio = vector[parts.hazard] @ people.covariates
-        self.mean = (form.shape_of_term * vector[parts.marker]) @ people.loadings
-        self.tilt = np.zeros_like(self.mean) if tilt is None else tilt
-        log_sd = vector[parts.log_sd][0]
-        self.precision = np.exp(-2 * log_sd)
-        offset = self.mean.copy()
-        offset[0] -= people.centre
-        residual = people.cross - times(people.gram, offset)
-        self.misfit = self.precision * (people.square - ((people.cross + residual) * offset).sum(axis=0))
-        self.pull = self.precision * residual + self.tilt
-        self.seen = self.precision * np.einsum("abi,bc->aci", people.gram[:2, :2], self.root)
-        self.gained = np.einsum("ab,aci->bci", self.root, self.seen)
-        # The upper triangle whose square is the inverse of the identity plus `gained`.
-        first = 1 + self.gained[0, 0]
-        lean = self.gained[0, 1] / first
-        second = np.maximum(1 + self.gained[1, 1] - lean * self.gained[0, 1], 1)
-        self.shrink = np.zeros_like(self.gained)
-        self.shrink[0, 0], self.shrink[1, 1] = 1 / np.sqrt(first), 1 / np.sqrt(second)
-        self.shrink[0, 1] = -lean * self.shrink[1, 1]
-        whitened = times(self.shrink.swapaxes(0, 1), self.root.T @ self.pull[:2])
-        self.effects = times(self.shrink, whitened)
-        self.centre = self.mean.copy()
-        self.centre[:2] += self.root @ self.effects
-        self.spread = np.einsum("ab,bci->aci", self.root, self.shrink)
-        self.log_density = (
-            (self.mean * self.tilt).sum(axis=0)
-            - people.count * (log_sd + np.log(2 * np.pi) / 2)
-            + ((whitened**2).sum(axis=0) - self.misfit - np.log(first * second)) / 2
+        """The histories of the people at these positions."""
+        readings = {}
+        for marker, everyones in self.readings.items():
+            rows, person = _rows_of(everyones.person, who)
+            readings[marker] = everyones.where(rows)._replace(person=person)
+        rows, person = _rows_of(self.episodes.person, who)
+        return Histories(
+            self.loadings.take(who, axis=-1),
+            self.covariates.take(who, axis=-1),
+            self.stratum.take(who, axis=-1),
+            MarkerSums(*(sums.take(who, axis=-1) for sums in self.sums)),
+            readings,
+            Episodes(person, *(column[..., rows] for column in self.episodes[1:])),
         )
 
-    def back(self, by_centre: Array, by_spread: Array) -> tuple[Array, Array, Array, Array]:
-        """Derivatives of `log_density` plus a function of `centre` and `spread`, given that function's.
-
-        They are by the mean path, the log of the residual sd, the root, and the tilt.
-        """
-        shrink, turned = self.shrink, self.shrink.swapaxes(0, 1)
-        nudge = times(shrink, times(turned, self.root.T @ by_centre[:2]))
-        by_pull = self.root @ (self.effects + nudge)
-        # Through the Cholesky factor: only an upper triangle counts, with half its diagonal.
-        inner = times(self.spread.swapaxes(0, 1), by_spread)
-        inner[1, 0] = inner[0, 1]
-        inner[0, 0] += 1
-        inner[1, 1] += 1
-        outer = (self.effects / 2 + nudge)[:, None] * self.effects
-        by_gained = -(times(shrink, times(inner, turned)) + outer + outer.swapaxes(0, 1)) / 2
-        by_root = by_centre[:2, None] * self.effects + self.pull[:2, None] * (self.effects + nudge)
-        by_root += times(by_spread, turned) + 2 * times(self.seen, by_gained)
-        by_mean = self.pull + by_centre - self.precision * times(self.people.gram[:, :2], by_pull)
-        by_log_sd = self.misfit - self.people.count - 2 * (by_gained * self.gained).sum(axis=(0, 1))
-        by_log_sd -= 2 * (by_pull * (self.pull - self.tilt)[:2]).sum(axis=0)
-        by_tilt = self.mean.copy()
-        by_tilt[:2] += by_pull
-        return by_mean, by_log_sd, by_root, by_tilt
+    def unmeasured(self) -> "Histories":
+        """The same people, before anything was seen of their markers."""
+        return replace(self, sums=MarkerSums(*map(np.zeros_like, self.sums)), readings={})

@@ -1,4 +1,4 @@
-"""The chance of surviving, averaged over a tensor grid of each person's random effects.
+"""The chance of surviving, averaged over a grid of each person's random effects.
 
 People are the innermost axis, so that every loop runs on several of them at once.
 """
@@ -25,6 +25,126 @@ def _exp(x: float) -> float:
 
 
 @kernel
+def _rows_at_risk(weights: Array, count: int, start: int) -> Array:
+    """Those of `count` rows in which any of the people from `start` has a weight."""
+    rows = np.empty(count, np.int64)
+    found = 0
+    for row in range(count):
+        for person in range(min(start + LANES, weights.shape[1]) - 1, start - 1, -1):
+            if weights[row % len(weights), person] != 0:
+                rows[found] = row
+                found += 1
+                break
+    return rows[:found]
+
+
+@kernel
+def _hazard_factors(
+    level: Array,
+    weights: Array,
+    exposure: Array,
+    axes: Array,
+    points: Array,
+    outer: int,
+    start: int,
+    rows: Array,
+    out: Array,
+) -> None:
+    """Fill `out[each of rows, node, lane]`. An outer node's factor times an inner node's is a hazard."""
+    size = len(axes)
+    # Unsigned, which spares the check for a negative index.
+    first = np.uint64(start)
+    lanes = np.uint64(min(LANES, level.shape[1] - start))
+    shift = np.empty((size, LANES))
+    exponent = np.empty(LANES)
+    for node in range(len(points)):
+        shift[:] = 0.0
+        for axis in range(size):
+            x = points[node, axis]
+            if x != 0:
+                for effect in range(size):
+                    for i in range(lanes):
+                        shift[effect, i] += x * axes[effect, axis, first + np.uint64(i)]
+        for j, row in enumerate(rows):
+            strength = exposure[0, row]
+            for i in range(lanes):
+                exponent[i] = strength * shift[0, i]
+            for effect in range(1, size):
+                strength = exposure[effect, row]
+                for i in range(lanes):
+                    exponent[i] += strength * shift[effect, i]
+            if node < outer:
+                own = row % len(weights)
+                for i in range(lanes):
+                    person = first + np.uint64(i)
+                    out[j, node, i] = weights[own, person] * _exp(level[row, person] + exponent[i])
+            else:
+                for i in range(lanes):
+                    out[j, node, i] = _exp(exponent[i])
+
+
+@kernel
+def _posterior(factor: Array, log_weights: Array, start: int, mass: Array, log_average: Array) -> None:
+    """Fill `mass[outer node, inner node, lane]`, which sums to 1, and `log_average[person]`."""
+    outer, inner, _ = mass.shape
+    first = np.uint64(start)
+    lanes = np.uint64(min(LANES, len(log_average) - start))
+    largest = np.full(LANES, -np.inf)
+    total = np.zeros(LANES)
+    cumulative = np.empty(LANES)
+    for a in range(outer):
+        for b in range(inner):
+            cumulative[:] = 0.0
+            for row in range(len(factor)):
+                for i in range(lanes):
+                    cumulative[i] += factor[row, a, i] * factor[row, outer + b, i]
+            for i in range(lanes):
+                person = first + np.uint64(i)
+                # A part of a panel has some negative weights, and so may come out below zero.
+                mass[a, b, i] = log_weights[a, person] + log_weights[outer + b, person] - abs(cumulative[i])
+                largest[i] = max(largest[i], mass[a, b, i])
+    for a in range(outer):
+        for b in range(inner):
+            for i in range(lanes):
+                gap = mass[a, b, i] - largest[i]
+                mass[a, b, i] = _exp(gap) if gap > -200 else 0.0
+                total[i] += mass[a, b, i]
+    for i in range(lanes):
+        log_average[first + np.uint64(i)] = largest[i] + np.log(total[i])
+        total[i] = 1 / total[i]
+    for a in range(outer):
+        for b in range(inner):
+            for i in range(lanes):
+                mass[a, b, i] *= total[i]
+
+
+@kernel
+def _moments(factor: Array, mass: Array, points: Array, start: int, rows: Array, out: Array) -> None:
+    """Fill `out[:, row, person]`: the posterior mean of the row's hazard, and of it times each coordinate."""
+    outer, inner, _ = mass.shape
+    first = np.uint64(start)
+    lanes = np.uint64(min(LANES, out.shape[2] - start))
+    at_node = np.empty((len(points), mass.shape[2]))
+    for j, row in enumerate(rows):
+        at_node[:] = 0.0
+        for a in range(outer):
+            for b in range(inner):
+                for i in range(lanes):
+                    hazard = mass[a, b, i] * factor[j, a, i] * factor[j, outer + b, i]
+                    at_node[a, i] += hazard
+                    at_node[outer + b, i] += hazard
+        for a in range(outer):
+            for i in range(lanes):
+                out[0, row, first + np.uint64(i)] += at_node[a, i]
+        for node in range(len(points)):
+            for axis in range(points.shape[1]):
+                x = points[node, axis]
+                if x != 0:
+                    for i in range(lanes):
+                        out[1 + axis, row, first + np.uint64(i)] += x * at_node[node, i]
+
+
+@kernel
 def average_survival(
     level: Array,
     weights: Array,
@@ -32,69 +152,28 @@ def average_survival(
     axes: Array,
     points: Array,
     log_weights: Array,
-    across: int,
-    log_survival: Array,
+    outer: int,
+    log_average: Array,
+    masses: Array,
     moments: Array,
 ) -> None:
-    """Fill `log_survival[i]`, and `moments[:, j, i]`: the posterior means of h, h x and h y.
+    """Fill `log_average`, and `masses` and `moments` unless they are empty.
 
-    At the point (x, y) of the grid, person i's share of the cumulative hazard at time j is
-    h = weights[j, i] exp(level[j, i] + exposure[:2, j] . axes[:, :, i] . (x, y)), a factor in x times a
-    factor in y. The first `across` of `points` and `log_weights` are those of x, and the rest of y.
-    An empty `moments` is left alone.
+    At the node x, row j adds weights[j, i] exp(level[j, i] + exposure[:, j] . axes[:, :, i] . x) to person
+    i's cumulative hazard. A row is a cause at a time, and causes may share their rows of `weights`. Each x
+    is one of the first `outer` of `points` plus one of the others, and has the sum of their `log_weights`.
     """
-    times, people = level.shape
-    size = len(points)
-    factor = np.empty((times, size, LANES))
-    mass = np.empty((across, size, LANES))
-    top, total, inner, tilted = np.empty(LANES), np.empty(LANES), np.empty(LANES), np.empty(LANES)
+    people = level.shape[1]
+    width = min(LANES, people)
+    factor = np.empty((len(level), len(points), width))
+    mass = np.empty((outer, len(points) - outer, width))
     for start in range(0, people, LANES):
-        # Unsigned, which spares the check for a negative index.
-        first, lanes = np.uint64(start), np.uint64(min(LANES, people - start))
-        for j in range(times):
-            for k in range(size):
-                axis = 0 if k < across else 1
-                one, slope = exposure[0, j] * points[k], exposure[1, j] * points[k]
-                for i in range(lanes):
-                    p = first + np.uint64(i)
-                    shift = one * axes[0, axis, p] + slope * axes[1, axis, p]
-                    factor[j, k, i] = weights[j, p] * _exp(level[j, p] + shift) if k < across else _exp(shift)
-        for i in range(lanes):
-            top[i], total[i] = -np.inf, 0.0
-        for a in range(across):
-            for b in range(across, size):
-                for i in range(lanes):
-                    inner[i] = 0.0
-                for j in range(times):
-                    for i in range(lanes):
-                        inner[i] += factor[j, a, i] * factor[j, b, i]
-                for i in range(lanes):
-                    p = first + np.uint64(i)
-                    # A part of a panel has some negative weights, and so may come out below zero.
-                    mass[a, b, i] = log_weights[a, p] + log_weights[b, p] - abs(inner[i])
-                    top[i] = max(top[i], mass[a, b, i])
-        for a in range(across):
-            for b in range(across, size):
-                for i in range(lanes):
-                    gap = mass[a, b, i] - top[i]
-                    mass[a, b, i] = _exp(gap) if gap > -200 else 0.0
-                    total[i] += mass[a, b, i]
-        for i in range(lanes):
-            log_survival[first + np.uint64(i)] = top[i] + np.log(total[i])
-            total[i] = 1 / total[i]
-        for j in range(moments.shape[1]):
-            for a in range(across):
-                for i in range(lanes):
-                    inner[i], tilted[i] = 0.0, 0.0
-                for b in range(across, size):
-                    y = points[b]
-                    for i in range(lanes):
-                        part = mass[a, b, i] * factor[j, b, i]
-                        inner[i] += part
-                        tilted[i] += part * y
-                x = points[a]
-                for i in range(lanes):
-                    p, share = first + np.uint64(i), factor[j, a, i] * total[i]
-                    moments[0, j, p] += inner[i] * share
-                    moments[1, j, p] += inner[i] * share * x
-                    moments[2, j, p] += tilted[i] * share
+        rows = _rows_at_risk(weights, len(level), start)
+        _hazard_factors(level, weights, exposure, axes, points, outer, start, rows, factor)
+        _posterior(factor[: len(rows)], log_weights, start, mass, log_average)
+        if moments.size:
+            _moments(factor, mass, points, start, rows, moments)
+        for a in range(len(masses)):
+            for b in range(mass.shape[1]):
+                for i in range(min(LANES, people - start)):
+                    masses[a, b, start + i] = mass[a, b, i]

@@ -5,113 +5,164 @@ from typing import NamedTuple
 import numpy as np
 
 from estimators.core.optimiser import Score
+from estimators.joint.block import Block, Integral, in_blocks
 from estimators.joint.form import Form
-from estimators.joint.grid import BLOCK, Fineness, Grid, posterior_mode
-from estimators.joint.histories import Belief, Histories, times
+from estimators.joint.histories import Histories
+from estimators.joint.matrices import product, shared_product, transposed
+from estimators.joint.normal import NormalPart
+from estimators.joint.rules import Fineness, NodeRule, node_rule
 from estimators.joint.timeline import Curves, Timeline
 from sim.core.spec import Array
 
 
-class Sample(NamedTuple):
+class JointSample(NamedTuple):
     """All that the likelihood reads."""
 
     histories: Histories
     entry: Array
     exit: Array
-    died: Array
+    cause: Array
 
 
-class _Block:
-    """Some people's measurements, and their survival from time 0 to `exit`."""
-
-    def __init__(self, timeline: Timeline, people: Histories, exit: Array, died: Array) -> None:
-        self.form, self.people, self.dead = timeline.form, people, np.flatnonzero(died)
-        self.weights, self.at_death = timeline.up_to(exit), timeline.at(exit[self.dead])
-        self.basis_at_death = self.form.baseline_basis(exit[self.dead]).T
-
-    def _belief(self, vector: Array, curves: Curves) -> Belief:
-        tilt = np.zeros_like(self.people.cross)
-        tilt[:, self.dead] = curves.exposure @ self.at_death
-        return Belief(self.form, vector, self.people, tilt)
-
-    def centre(self, vector: Array, curves: Curves, fineness: Fineness) -> None:
-        self.grid = Grid(*posterior_mode(self._belief(vector, curves), curves, self.weights, 0.05), fineness)
-
-    def evaluate(self, vector: Array, curves: Curves, scored: bool) -> tuple[float, Array]:
-        """The log-likelihood and, if `scored`, its derivatives by coefficient and person."""
-        form, parts, dead, grid = self.form, self.form.parts, self.dead, self.grid
-        belief = self._belief(vector, curves)
-        average = grid.average(belief, curves, self.weights, scored)
-        value = belief.log_density.sum() + average.log_survival.sum() + belief.log_ratio[dead].sum()
-        value += (vector[parts.baseline] @ self.basis_at_death).sum()
-        if not scored:
-            return value, np.empty(0)
-        rows, people = self.weights.shape
-        # The exposure and each of its derivatives, summed over time against each of the three moments.
-        tables = np.concatenate([curves.exposure[None], curves.exposure_slopes])[..., :rows]
-        sums = (-tables.reshape(-1, rows) @ average.moments).reshape(3, *tables.shape[:2], people)
-        by_centre, by_axes = sums[0, 0], sums[1:, 0, :2].swapaxes(0, 1)
-        by_spread = times(by_axes, grid.axes.swapaxes(0, 1)) + by_centre[:2, None] * grid.mode
-        by_mean, by_log_sd, by_root, by_tilt = belief.back(by_centre, by_spread)
-        surprise = -average.moments[0].sum(axis=0)
-        surprise[dead] += 1
-        by_link = np.einsum("aki,ki->ai", sums[0, 1:], average.centre)
-        by_link += np.einsum("xaki,kxi->ai", sums[1:, 1:, :2], average.axes)
-        by_link[:, dead] += (curves.exposure_slopes @ self.at_death * by_tilt[:, dead]).sum(axis=1)
-        scores = np.empty((form.size, people))
-        scores[parts.marker] = form.shape_of_term.T @ by_mean * self.people.loadings
-        scores[parts.log_sd] = by_log_sd
-        by_root = np.einsum("ab,aci->bci", form.frame, by_root).reshape(4, people)
-        scores[parts.root] = by_root[[0, 2, 3] if form.has_slope else [0]]
-        scores[parts.hazard] = surprise * self.people.covariates
-        scores[parts.association.start : parts.log_decay.stop] = by_link
-        scores[parts.baseline] = -curves.baseline_slopes[:rows].T @ average.moments[0]
-        scores[parts.baseline, dead] += self.basis_at_death
-        return value, scores
+def _evaluate(block: Block, curves: Curves, rule: NodeRule, scored: bool) -> tuple[float, Array]:
+    """A block's log-likelihood and, if `scored`, its derivatives by coefficient and person."""
+    vector = curves.vector
+    normal = block.normal_part(curves)
+    weights = block.weights(vector)
+    integral = block.integrate(
+        curves, normal, rule, weights, moments=scored, mass=scored and bool(block.markers)
+    )
+    value = normal.log_density.sum() + integral.log_average.sum()
+    for cause, events in zip(block.form.causes, block.events, strict=True):
+        value += vector[cause.hazard] @ block.people.covariates[cause.terms, events.who].sum(axis=1)
+        for baseline, basis in zip(cause.baselines, events.bases, strict=True):
+            value += vector[baseline.part] @ basis.sum(axis=1)
+    if not scored:
+        return value, np.empty(0)
+    scores = np.empty((block.form.size, len(block.people)))
+    by_centre, by_axes = _hazard_scores(scores, block, curves, integral)
+    if len(block.people.episodes.person):
+        _add_episode_scores(scores, block, vector, integral, weights)
+    _add_non_normal_scores(scores, block, integral, by_centre, by_axes)
+    _add_normal_scores(scores, block, curves, normal, by_centre, by_axes)
+    return value, scores
 
 
-class Likelihood:
+def _hazard_scores(scores: Array, block: Block, curves: Curves, integral: Integral) -> tuple[Array, Array]:
+    """Fill in each cause's scores, and give the derivatives of survival by the grid's centre and axes."""
+    effects = len(integral.axes)
+    by_centre = np.zeros_like(integral.centre)
+    by_axes = np.zeros_like(integral.axes)
+    for c, (cause, events) in enumerate(zip(block.form.causes, block.events, strict=True)):
+        moments = integral.moments[:, c]
+        # The exposure and each of its derivatives, summed over time against each moment.
+        tables = np.concatenate([curves.exposure[c, None], curves.exposure_slopes[c]])[..., : block.rows]
+        sums = (-tables.reshape(-1, block.rows) @ moments).reshape(len(moments), *tables.shape[:2], -1)
+        by_centre += sums[0, 0]
+        by_axes += transposed(sums[1:, 0, :effects])
+        scores[cause.association] = np.einsum("aki,ki->ai", sums[0, 1:], integral.centre)
+        scores[cause.association] += np.einsum("xaki,kxi->ai", sums[1:, 1:, :effects], integral.axes)
+        martingale = -moments[0].sum(axis=0)
+        martingale[events.who] += 1
+        scores[cause.hazard] = martingale * block.people.covariates[cause.terms]
+        for stratum, baseline in enumerate(cause.baselines):
+            slopes = curves.baseline_slopes[c][stratum][: block.rows]
+            scores[baseline.part] = -slopes.T @ moments[0] * block.people.stratum[stratum]
+            scores[baseline.part, events.who] += events.bases[stratum]
+    return by_centre, by_axes
+
+
+def _add_episode_scores(
+    scores: Array, block: Block, vector: Array, integral: Integral, weights: Array
+) -> None:
+    """Allow for the times when people's covariates differed from their latest."""
+    episodes = block.people.episodes
+    hazards = np.divide(integral.moments[0], weights, out=np.zeros_like(weights), where=weights != 0)
+    expected = np.einsum("cje,je->ce", hazards[..., episodes.person], block.episode_weights)
+    expected *= block.episode_ratios(vector)
+    for cause, events in zip(block.form.causes, expected, strict=True):
+        scores[cause.hazard] -= (block.episode_totals @ (episodes.difference[cause.terms] * events).T).T
+
+
+def _add_non_normal_scores(
+    scores: Array, block: Block, integral: Integral, by_centre: Array, by_axes: Array
+) -> None:
+    """Fill in the scores of the non-normal markers' dispersions, and add to `by_centre` and `by_axes`."""
+    for marker in block.form.non_normal:
+        scores[block.form.markers[marker].dispersion] = 0
+    for one, (points, remainder) in zip(block.markers, integral.remainders, strict=True):
+        mass = integral.mass.reshape(len(points), -1, len(block.people)).sum(axis=1)
+        derivatives = one.derivatives(remainder, points, mass)
+        by_centre[one.rows] += derivatives.centre
+        by_axes[one.effect_rows, : points.shape[1]] += derivatives.axes
+        scores[one.dispersion] = derivatives.dispersion
+
+
+def _add_normal_scores(
+    scores: Array, block: Block, curves: Curves, normal: NormalPart, by_centre: Array, by_axes: Array
+) -> None:
+    """Carry the derivatives by the grid's centre and axes back through the normal part."""
+    form = block.form
+    by_spread = (
+        product(by_axes, transposed(block.grid.axes)) + by_centre[normal.random, None] * block.grid.mode
+    )
+    by = normal.derivatives(by_centre, by_spread)
+    scores[form.marker_effects] = form.layout.row_of_term.T @ by.mean * block.people.loadings
+    for marker in form.normal:
+        scores[form.markers[marker].dispersion] = by.log_sd[marker]
+    scores[form.root] = shared_product(form.frame.T, by.root)[form.root_rows, form.root_columns]
+    for cause, slopes, events in zip(form.causes, curves.exposure_slopes, block.events, strict=True):
+        at_events = slopes @ events.interpolation
+        scores[cause.association, events.who] += (at_events * by.tilt[:, events.who]).sum(axis=1)
+
+
+class JointLikelihood:
     """A function of a form's vector, whose quadrature is centred for the vector `around`.
 
     A late entrant's likelihood is divided by their chance of living to entry, which is the likelihood
     of the same person unmeasured and censored there. Without `selected`, their hazard merely starts at entry.
+    `fineness.markers` may be changed afterwards, without centring again.
     """
 
     def __init__(
-        self, form: Form, sample: Sample, fineness: Fineness, around: Array, selected: bool = True
+        self, form: Form, sample: JointSample, fineness: Fineness, around: Array, selected: bool = True
     ) -> None:
+        self.form = form
+        self.fineness = fineness
         self.timeline = Timeline(form, around, np.append(sample.exit, sample.entry), fineness.order)
-        if not form.has_slope:
-            fineness = fineness._replace(along=1)
-        # With nothing measured, the effects range over their whole prior.
-        wider = fineness._replace(across=3 * fineness.across)
-        if not form.link.kinds:
-            fineness = wider = fineness._replace(across=1, along=1)
-        curves, order = self.timeline.curves(around), np.argsort(sample.exit, kind="stable")
-        self._blocks: list[tuple[_Block, Array, _Block | None]] = []
-        for who in np.array_split(order, -(-len(order) // BLOCK)):
-            people, entry, before = sample.histories.take(who), sample.entry[who], None
-            block = _Block(self.timeline, people, sample.exit[who], sample.died[who])
-            if len(late := np.flatnonzero(entry > form.template.start)) and selected:
-                before = _Block(
-                    self.timeline, people.take(late).unmeasured(), entry[late], np.zeros(len(late))
-                )
-                before.centre(around, curves, wider)
-            elif len(late):
-                unseen = self.timeline.up_to(entry)
-                block.weights[: len(unseen)] -= unseen
-            block.centre(around, curves, fineness)
+        curves = self.timeline.curves(around)
+        self._blocks: list[tuple[Block, Array, Block | None]] = []
+        for who in in_blocks(form, sample.histories, fineness, sample.exit):
+            people = sample.histories.take(who)
+            entry = sample.entry[who]
+            late = np.flatnonzero(entry > form.template.start)
+            since = entry if len(late) and not selected else None
+            block = Block(self.timeline, people, sample.exit[who], sample.cause[who], since)
+            block.centre(curves)
+            before = None
+            if len(late) and selected:
+                before = Block(self.timeline, people.take(late).unmeasured(), entry[late])
+                before.centre(curves)
             self._blocks.append((block, late, before))
 
+    def _rule(self, fineness: Fineness) -> NodeRule:
+        if not self.form.associations:
+            fineness = fineness._replace(across=1, along=1, further=())
+        return node_rule(fineness, self.form.layout.effects)
+
     def __call__(self, vector: Array, scored: bool = True) -> Score:
-        total, gradient, information = 0.0, np.zeros(len(vector)), np.zeros((len(vector),) * 2)
+        total = 0.0
+        gradient = np.zeros(len(vector))
+        information = np.zeros((len(vector), len(vector)))
+        # With nothing measured, the effects range over their whole prior.
+        unmeasured = self.fineness._replace(across=3 * self.fineness.across, markers=())
         with np.errstate(all="ignore"):
             curves = self.timeline.curves(vector)
             for block, late, before in self._blocks:
-                value, scores = block.evaluate(vector, curves, scored)
+                value, scores = _evaluate(block, curves, self._rule(self.fineness), scored)
                 total += value
                 if before:
-                    value, earlier = before.evaluate(vector, curves, scored)
+                    value, earlier = _evaluate(before, curves, self._rule(unmeasured), scored)
                     total -= value
                     if scored:
                         scores[:, late] -= earlier

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from estimators.core.optimiser import UNBOUNDED, Bounds, Score, climb
+from estimators.core.optimiser import UNBOUNDED, Bounds, Score, local_maximum
 from estimators.evaluation.calibration import calibration_ratio, calibration_table
 from estimators.evaluation.scores import (
     Statistic,
@@ -41,7 +41,7 @@ def logistic(
             (x.T * (weights * p * (1 - p))) @ x + np.diag(pull),
         )
 
-    top = climb(objective, centre, bounds)
+    top = local_maximum(objective, centre, bounds)
     scores = x * (weights * (died - special.expit(x @ top.x)))[:, None]
     inverse = np.linalg.pinv(top.score.information)
     return top.x, np.sqrt(np.diag(inverse @ (scores.T @ scores + np.diag(pull)) @ inverse))

@@ -1,11 +1,15 @@
-"""Joint models of a marker and survival, and tables of measurements and people."""
+"""Joint models of markers and events, and tables of measurements and people."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import pandas as pd
 from hypothesis import strategies as st
 
-from sim.models.joint.model import ASSOCIATIONS, JointModel
+from sim.models.joint.causes import ASSOCIATIONS
+from sim.models.joint.markers import DISPERSION, FAMILIES, MarkerFamily
+from sim.models.joint.model import DEATH, JointModel
 from sim.strategies.people import draw_people, draw_records
 from sim.strategies.values import POPULATION, draw_optional, draw_subset, effects, typed_table
 
@@ -13,6 +17,7 @@ FOLLOW_UP = 5
 
 _log_hazards = effects.map(lambda effect: effect - 3)
 _spreads = st.sampled_from([1, 0.5, 0.1])
+_DISPERSIONS = {"sd": _spreads, "size": st.sampled_from([1, 0.2, 50]), "zero": st.sampled_from([0.5, 0.1])}
 
 
 class JointCohortTables(NamedTuple):
@@ -51,40 +56,92 @@ def _draw_association(draw: st.DrawFn) -> dict[str, float]:
     return association
 
 
+def _draw_marker(draw: st.DrawFn, families: Sequence[MarkerFamily], covariates: bool) -> dict[str, Any]:
+    family = draw(st.sampled_from(families))
+    path = {"Intercept": draw(effects), "time": draw(effects) / FOLLOW_UP}
+    if covariates:
+        path.update(draw_optional(draw, x=effects))
+    dispersion = {key: draw(_DISPERSIONS[key]) for key in DISPERSION[family]}
+    return {"family": family, "effects": path, "random": _draw_random_effects(draw), **dispersion}
+
+
+def _draw_cause(draw: st.DrawFn, markers: Sequence[str], covariates: bool) -> dict[str, Any]:
+    return {
+        "association": {name: _draw_association(draw) for name in markers},
+        "baseline": _draw_baseline(draw),
+        "hazard": {"x": draw(effects)} if covariates else {},
+    }
+
+
+def _draw_names(draw: st.DrawFn, only: str, stem: str, most: int) -> list[str]:
+    count = draw(st.integers(1, most))
+    return [only] if count == 1 else [f"{stem}{number + 1}" for number in range(count)]
+
+
 @st.composite
-def joint_models(draw: st.DrawFn, *, covariates: bool = False) -> JointModel:
+def joint_models(
+    draw: st.DrawFn,
+    *,
+    covariates: bool = False,
+    max_markers: int = 1,
+    max_causes: int = 1,
+    families: Sequence[MarkerFamily] | None = ("normal",),
+) -> JointModel:
     """Every baseline and association, and random slopes that may all but vanish. Each has a schedule.
 
-    covariates: whether the hazard, and perhaps the marker, depend on `x`.
+    covariates: whether the hazards, and perhaps the markers, depend on `x`.
+    max_markers, max_causes: the most markers, and the most competing causes.
+    families: those that a marker may have. None allows all.
     """
-    marker = {"Intercept": draw(effects), "time": draw(effects) / FOLLOW_UP}
-    random = _draw_random_effects(draw)
-    association = _draw_association(draw)
-    schedule = draw_optional(draw, lapse_rate=st.just(0.2), entry=st.just([0, 2]), first=st.just(1))
-    data = {
-        "marker": {"effects": marker, "sd": draw(_spreads)},
-        "random": random,
-        "association": association,
-        "baseline": _draw_baseline(draw),
-        "schedule": {"follow_up": FOLLOW_UP, "every": draw(st.sampled_from([1, 0.5, 10])), **schedule},
+    names = _draw_names(draw, "marker", "marker", max_markers)
+    markers = {name: _draw_marker(draw, families or FAMILIES, covariates) for name in names}
+    causes = {
+        name: _draw_cause(draw, names, covariates) for name in _draw_names(draw, DEATH, "cause", max_causes)
     }
-    if covariates:
-        marker.update(draw_optional(draw, x=effects))
-        data["hazard"] = {"x": draw(effects)}
-        data["population"] = POPULATION
-    return JointModel.parse(data)
+    schedule = draw_optional(draw, lapse_rate=st.just(0.2), entry=st.just([0, 2]), first=st.just(1))
+    # Small enough for any chain of markers to be valid, whatever their own correlations.
+    correlations = {f"{a}.intercept": {f"{b}.intercept": 0.09 * draw(effects)} for a, b in pairwise(names)}
+    return JointModel.of(
+        markers,
+        causes,
+        correlations=correlations,
+        schedule={"follow_up": FOLLOW_UP, "every": draw(st.sampled_from([1, 0.5, 10])), **schedule},
+        population=POPULATION if covariates else None,
+    )
+
+
+def _values(family: MarkerFamily) -> st.SearchStrategy[float | None]:
+    if family == "normal":
+        return st.integers(-8, 8).map(lambda quarters: quarters / 4) | st.sampled_from([1.0, None])
+    return st.integers(0, 1 if family == "bernoulli" else 9) | st.none()
 
 
 @st.composite
 def joint_tables(
-    draw: st.DrawFn, *, min_people: int = 1, max_people: int = 5, max_measurements: int = 4
+    draw: st.DrawFn,
+    model: JointModel | None = None,
+    *,
+    min_people: int = 1,
+    max_people: int = 5,
+    max_measurements: int = 4,
 ) -> JointCohortTables:
     """`measurements` and `people`: some have no measurement, or an empty one, or one exactly at exit.
 
+    model: gives the markers with their families, and the causes. By default one normal marker, and death.
     min_people, max_people: the fewest and the most people.
     max_measurements: the most that one person has.
     """
     people = draw_people(draw, min_people, max_people, whole_days=False, death=True, longest=FOLLOW_UP)
-    markers = st.integers(-8, 8).map(lambda quarters: quarters / 4) | st.sampled_from([1.0, None])
-    rows = draw_records(draw, people, [markers], most=max_measurements, whole_days=False, ties=True)
-    return JointCohortTables(typed_table(rows, {"id": int, "time": float, "marker": float}), people)
+    values = {"marker": _values("normal")}
+    if model:
+        values = {name: _values(marker.family) for name, marker in model.all_markers.items()}
+    rows = draw_records(
+        draw, people, list(values.values()), most=max_measurements, whole_days=False, ties=True
+    )
+    if model and list(model.all_causes) != [DEATH]:
+        causes = st.sampled_from(list(model.causes))
+        people["cause"] = pd.Series(
+            [draw(causes) if died else None for died in people.pop("died")], dtype=object
+        )
+    types = {"id": int, "time": float, **dict.fromkeys(values, float)}
+    return JointCohortTables(typed_table(rows, types), people)

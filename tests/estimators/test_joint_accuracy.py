@@ -93,7 +93,7 @@ def test_a_fit_to_few_people_gives_wider_intervals_than_its_estimates_alone():
     [
         (SURVIVAL, 6, "Nobody was followed"),
         (SURVIVAL, 1, "later `horizon`"),
-        (SURVIVAL[1:], 5, "id b has no"),
+        (SURVIVAL[1:], 5, "row 1: this person has no"),
     ],
 )
 def test_what_cannot_be_scored_is_refused(survival, horizon, message):

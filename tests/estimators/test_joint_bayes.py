@@ -5,7 +5,7 @@ from scipy import signal, special, stats
 import scenarios
 from estimators import fit_joint_bayes
 from estimators.joint.bayes import metropolis
-from estimators.joint.chains import effective_size, r_hat
+from estimators.joint.chains import diagnose
 from sim import simulate_joint
 from sim.models import JointModel
 
@@ -19,9 +19,13 @@ TRUTH = JointModel.parse(
 )
 
 
+def r_hat(chains):
+    return diagnose(chains[..., None])["r_hat"].item()
+
+
 def test_effective_size_of_an_autoregression():
     chains = signal.lfilter([1], [1, -0.8], np.random.default_rng(1).normal(size=(4, 20_000)))
-    assert effective_size(chains) == pytest.approx(80_000 * 0.2 / 1.8, rel=0.1)
+    assert diagnose(chains[..., None])["ess"].item() == pytest.approx(80_000 * 0.2 / 1.8, rel=0.1)
 
 
 def test_r_hat_sees_chains_that_differ_drift_or_stick():

@@ -16,8 +16,8 @@ from estimators import (
     predict_survival,
     prediction_accuracy,
 )
-from estimators.joint import estimator as fitting
-from estimators.joint.options import choose_knots
+from estimators.joint import refinement, rules
+from estimators.joint.defaults import choose_knots
 from sim import simulate_joint
 from sim.models import InputError, JointModel
 
@@ -150,7 +150,8 @@ def test_a_weight_function_gives_the_fit_of_its_decay_and_can_be_saved(tmp_path)
 
 
 def test_a_fit_says_so_when_the_quadrature_never_settles(monkeypatch):
-    monkeypatch.setattr(fitting, "LADDER", (fitting.Fineness(2, 1, 1), fitting.Fineness(9, 9, 5)))
+    for module in (refinement, rules):
+        monkeypatch.setattr(module, "LADDER", (rules.Fineness(2, 1, 1), rules.Fineness(9, 9, 5)))
     fit = fit_joint(*pbc2(), marker=BILIRUBIN)
     assert not fit.converged
     assert "finer quadrature" in fit.summary()
@@ -249,7 +250,7 @@ def test_age_serves_as_the_clock():
     assert (fit.model.start, fit.llf) == (65, pytest.approx(expected.llf, abs=0.01))
     assert simulate_joint(fit.model, 200, rng=1).people["exit"].between(65, 73).all()
     # The data say nothing of younger people, so they are not given a certain survival.
-    with pytest.raises(InputError, match="give a time of 65 or more"):
+    with pytest.raises(InputError, match="Give a time of 65 or more"):
         predict_survival(fit, *aged, landmark=50, horizon=60)
     assert predict_survival(fit, aged[0][:0], aged[1][:1], horizon=70)["landmark"].item() == 65
 
@@ -295,7 +296,7 @@ def test_deaths_known_only_to_the_year_keep_a_flexible_baseline():
     [
         (
             lambda m, p: (m.assign(time=m["time"] + 9 * (m.index == 1)), p),
-            "row 1: id 1 has a measurement after",
+            "row 1: this person has a measurement after",
         ),
         (lambda m, p: (m, pd.concat([p, p[:1]])), "this 'id' appears more than once"),
         (lambda m, p: (m, p.assign(entry=2)), "exit before its entry"),

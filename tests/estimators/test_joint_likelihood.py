@@ -7,10 +7,12 @@ from scipy import integrate, stats
 from scipy.interpolate import BSpline
 
 from estimators import predict_marker, predict_survival
+from estimators.core.tables import People
+from estimators.joint.data import JointData, read_causes
 from estimators.joint.form import Form
-from estimators.joint.grid import Fineness
-from estimators.joint.histories import Histories, Readings
-from estimators.joint.likelihood import Likelihood, Sample
+from estimators.joint.histories import Histories
+from estimators.joint.likelihood import JointLikelihood, JointSample
+from estimators.joint.rules import Fineness
 from sim.models import InputError, JointModel
 
 # Out of order; one person is never measured, one is measured at exit, and two enter late.
@@ -83,14 +85,12 @@ def evidence(person, until=np.inf):
 
 
 def likelihood(model, fineness):
-    form = Form(model, 5, pivot=2, unit=1.5)
-    readings = Readings(*(MEASUREMENTS[column].to_numpy() for column in MEASUREMENTS))
-    follow_up = PEOPLE["entry"].to_numpy(), PEOPLE["exit"].to_numpy(), PEOPLE["died"].to_numpy(bool)
-    vector = form.vector(list(model.parameters().values()))
-    assert form.parameters(vector) == pytest.approx(list(model.parameters().values()))
-    return Likelihood(
-        form, Sample(Histories.of(form, PEOPLE, readings), *follow_up), fineness, vector
-    ), vector
+    form = Form(model, 5, [(2, 1.5)])
+    data = JointData.for_model(model, MEASUREMENTS, People.read(PEOPLE))
+    sample = JointSample(Histories.of(form, data), data.people.entry, data.exit, read_causes(data.people)[0])
+    vector = form.vector(form.estimates())
+    assert form.parameters(vector) == pytest.approx(form.estimates())
+    return JointLikelihood(form, sample, fineness, vector), vector
 
 
 @pytest.mark.parametrize(

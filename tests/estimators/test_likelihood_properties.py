@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from estimators.core.formulas import Design
 from estimators.core.tables import Table
-from estimators.joint.estimator import LADDER
-from estimators.joint.likelihood import Likelihood
-from estimators.joint.problem import Problem
+from estimators.joint.likelihood import JointLikelihood
+from estimators.joint.problem import JointProblem
+from estimators.joint.rules import LADDER
 from estimators.mmmpp.decoding import log_likelihood
 from estimators.mmmpp.estimator import fit_mmmpp
 from estimators.mmmpp.likelihood import Likelihood as CohortLikelihood
@@ -167,9 +167,9 @@ def joint_case(draw):
 
 
 def joint_likelihood(tables, model):
-    problem = Problem(*tables, like=model)
+    problem = JointProblem(*tables, like=model)
     x = problem.form.vector([model.parameters()[name] for name in problem.form.template.slots()])
-    return Likelihood(problem.form, problem.sample, LADDER[4], x), x
+    return JointLikelihood(problem.form, problem.sample, LADDER[4], x), x
 
 
 def joint_llf(*given):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import scenarios
+from scenarios.checks import joint_recovery
 from scenarios.execution.runner import Runner
-from scenarios.kinds.joint import simulated
 from scenarios.recovery import RecoveryScenario
 from sim.models import InputError
 
@@ -34,7 +34,7 @@ def failed(changes):
 
 @pytest.mark.parametrize("runs_to_show", [8, 30])
 def test_a_right_method_passes(monkeypatch, runs_to_show):
-    monkeypatch.setattr(simulated, "RUNS_TO_SHOW", runs_to_show)
+    monkeypatch.setattr(joint_recovery, "RUNS_TO_SHOW", runs_to_show)
     assert not failed({})
 
 
@@ -43,7 +43,7 @@ def test_a_wrong_method_fails_recovery():
 
 
 def test_without_an_association_nothing_is_gained(monkeypatch):
-    monkeypatch.setattr(simulated, "RUNS_TO_SHOW", 8)
+    monkeypatch.setattr(joint_recovery, "RUNS_TO_SHOW", 8)
     names = failed({"model.association.value": 0, "model.baseline": -2.5})
     assert all(part in names for part in ("analyses are biased", "gain in auc", "gain in squared_error"))
 

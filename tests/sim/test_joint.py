@@ -8,7 +8,7 @@ from scipy import integrate, stats
 from scipy.interpolate import BSpline
 
 from sim import JointCohort, simulate_joint
-from sim.joint.hazards import Hazards
+from sim.joint.hazards import CauseHazard
 from sim.models import InputError, JointModel
 
 LINE = {"marker": {"effects": {"Intercept": 0.5, "time": 0.2}, "sd": 0.3}, "random": {"intercept": 0.8}}
@@ -19,26 +19,26 @@ def model(**keys):
     return JointModel.parse({**LINE, "baseline": -2.0, "schedule": YEARLY, **keys})
 
 
-def deaths(truth, paths, allowances, end):
-    paths = np.repeat(np.array(paths, float)[:, None], len(allowances), axis=1)
-    return Hazards(truth).advance(0, end, paths, np.zeros(len(allowances)), np.array(allowances))[0]
+def deaths(truth, paths, thresholds, end):
+    paths = np.repeat(np.array(paths, float)[:, None], len(thresholds), axis=1)
+    return CauseHazard(truth).advance(0, end, paths, np.zeros(len(thresholds)), np.array(thresholds))[0]
 
 
 @pytest.mark.parametrize("shape", [0.3, 1, 2.5])
 def test_weibull_death_times_invert_the_cumulative_hazard(shape):
-    allowances = np.array([1e-4, 0.05, 0.7, 3])
+    thresholds = np.array([1e-4, 0.05, 0.7, 3])
     truth = model(baseline={"weibull": {"log_rate": -1, "shape": shape}})
-    assert deaths(truth, [0, 0], allowances, 2000) == pytest.approx(
-        (allowances * np.e) ** (1 / shape), abs=1e-8
+    assert deaths(truth, [0, 0], thresholds, 2000) == pytest.approx(
+        (thresholds * np.e) ** (1 / shape), abs=1e-8
     )
 
 
 @pytest.mark.parametrize("unit", [1, 365.25])
 def test_a_rising_value_gives_gompertz_times(unit):
-    allowances, rate = np.array([0.001, 0.4, 2, 9]), 1.2 * 0.5 / unit
+    thresholds, rate = np.array([0.001, 0.4, 2, 9]), 1.2 * 0.5 / unit
     truth = model(association={"value": 1.2}, baseline=-2 - np.log(unit))
-    expected = np.log1p(allowances * rate * unit / np.exp(-2 + 1.2 * 0.3)) / rate
-    assert deaths(truth, [0.3, 0.5 / unit], allowances, 9 * unit) == pytest.approx(expected, abs=1e-8, rel=0)
+    expected = np.log1p(thresholds * rate * unit / np.exp(-2 + 1.2 * 0.3)) / rate
+    assert deaths(truth, [0.3, 0.5 / unit], thresholds, 9 * unit) == pytest.approx(expected, abs=1e-8, rel=0)
 
 
 def quad(function, a, b, points=()):
@@ -70,8 +70,8 @@ def test_death_times_are_exact_under_every_association_at_once(weighting, weight
         return np.exp(baseline(t) + 0.5 * path(t) - 0.7 * (0.1 + 0.3 * (t > 2) - 0.04 * t) + area)
 
     times = [0.3, 1.9, 2.7, 5.5]
-    allowances = [quad(hazard, 0, t, [1.5, 2, 3, 3.5]) for t in times]
-    assert deaths(truth, [0.4, 0.1, 0.3, -0.02], allowances, 6) == pytest.approx(times, abs=1e-8, rel=0)
+    thresholds = [quad(hazard, 0, t, [1.5, 2, 3, 3.5]) for t in times]
+    assert deaths(truth, [0.4, 0.1, 0.3, -0.02], thresholds, 6) == pytest.approx(times, abs=1e-8, rel=0)
 
 
 def test_piecewise_hazard_begins_at_the_start():
@@ -80,9 +80,9 @@ def test_piecewise_hazard_begins_at_the_start():
 
 
 def test_the_marker_accumulates_from_the_start():
-    truth, allowances = model(association={"cumulative": 0.5}, start=60), np.array([0.1, 2])
+    truth, thresholds = model(association={"cumulative": 0.5}, start=60), np.array([0.1, 2])
     # A level marker of 2 makes the hazard exp(-2 + t - 60).
-    assert deaths(truth, [2, 0], allowances, 70) == pytest.approx(60 + np.log1p(allowances * np.e**2))
+    assert deaths(truth, [2, 0], thresholds, 70) == pytest.approx(60 + np.log1p(thresholds * np.e**2))
 
 
 def test_measurements_have_the_mixed_model_moments():

@@ -3,146 +3,161 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
-import numpy as np
 import pandas as pd
 from pydantic import Field
 
 from estimators.core.fit import Fit
-from estimators.core.tables import People, Table
-from estimators.joint.accuracy import prediction_accuracy
+from estimators.core.tables import People
+from estimators.joint.accuracy import predicted_risks
 from estimators.joint.bayes import fit_joint_bayes
 from estimators.joint.data import JointData
-from estimators.joint.estimator import WORDS, compare_associations, fit_joint, fit_separate
+from estimators.joint.estimator import compare_associations, fit_joint, fit_separate
+from estimators.joint.example import ExamplePerson
 from estimators.joint.options import JointOptions
+from estimators.joint.residuals import joint_residuals
+from estimators.joint.summaries import hazard_ratios, window_in
 from scenarios.checks.check import Check
+from scenarios.checks.joint_fit import agreement
 from scenarios.execution.runner import Runner
 from scenarios.fit_scenario import FitScenario
-from scenarios.kinds.joint import report
-from scenarios.kinds.joint.example import Example, default_window
+from scenarios.kinds.joint import fit_report, report
 from scenarios.report.fits import fit_section
 from scenarios.report.outcome import KeyFigure, Outcome, Section
 from sim.core.clock import Clock
 from sim.core.errors import InputError
 from sim.core.spec import NonNegative, Positive
 from sim.core.streams import Streams
-from sim.joint.cohort import simulate_joint
 from sim.models.joint.model import JointModel
 
 COMPARE_UP_TO = 20_000
-"""With more people, the other associations are fitted only if asked for."""
-SIMULATED = 10_000
-
-
-def _hazard_ratios(fit: Fit[JointModel]) -> tuple[list[str], list[KeyFigure]]:
-    """Each association, for a round step in the marker that gives a ratio easy to read."""
-    phrases, keys, table = [], [], fit.table()
-    for kind in fit.model.association.kinds:
-        row = table.loc[f"association.{kind}"]
-        step = 10 ** np.floor(np.log10(2 / np.nanmax([abs(row["estimate"]), 2 * row["se"], 1e-12])))
-        ratio, low, high = np.exp(step * row[["estimate", "low", "high"]])
-        interval = f"95% interval {low:.3g} to {high:.3g}" if low > 0 else "these data give no interval"
-        phrases.append(
-            f"a rise of {step:,.10g} in the {WORDS[kind]} of {fit.model.marker.name} goes with "
-            f"{ratio:.3g} times the hazard of death ({interval})"
-        )
-        keys.append(KeyFigure(f"Hazard ratio per {step:,.10g} of {WORDS[kind]}", f"{ratio:.3g}", interval))
-    return phrases, keys
-
-
-def _as_fitted(model: JointModel, tables: Mapping[str, pd.DataFrame]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The measurements (as `marker`) and the people that the fit used."""
-    table, people = Table("measurements", tables["measurements"]), People.read(tables["people"])
-    data = JointData.read(table, people, model.marker.name, model.covariates).complete(model.covariates)
-    measurements, kept = data.tables("marker")
-    return measurements, kept.assign(
-        entry=data.people.entry, exit=data.exit, died=data.people.died.astype(int)
-    )
+"""With more people, or more than one marker, the other associations are fitted only if asked for."""
 
 
 class JointFitScenario(FitScenario):
+    """Fits markers jointly with death or with competing events, from a user's files."""
+
     main_table: ClassVar[str] = "measurements"
+    optional_columns: ClassVar[tuple[str, ...]] = ("cause",)
+    detection_limits: ClassVar[bool] = True
     kind: Literal["fit_joint"] = "fit_joint"
+    """The kind of scenario."""
     title: str = "A marker and survival"
+    """The report's title."""
     fit: JointOptions = Field(default_factory=JointOptions)
+    """The options of the fit."""
     landmark: NonNegative | None = None
+    """The time of the predictions that are scored on the fitted people. By default, mid follow-up."""
     horizon: Positive | None = None
+    """The time that those predictions are for."""
     compare: bool | None = None
+    """Whether to rank other associations by AIC. By default yes, for one marker and up to 20,000 people."""
     bayesian: bool = False
-    example: Example | None = None
+    """Whether to add the Bayesian fit."""
+    per_person: bool = False
+    """Whether to write each person's random effects and residuals, in private files."""
+    example: ExamplePerson | None = None
+    """An invented person, for whom the report shows predictions."""
     time_unit: str = ""
+    """The unit of time, for the axes, if the files do not say."""
 
     def columns(self) -> list[str]:
         return self.fit.columns()
 
     def covariates(self) -> list[str]:
-        return [] if self.fit.response else self.columns()
+        return [] if self.fit.names_markers else self.columns()
 
     def analyse(self, tables: Mapping[str, pd.DataFrame], clock: Clock, runner: Runner) -> Outcome:
-        given, options = (tables["measurements"], tables["people"]), dict(self.fit)
-        fit, separate = fit_joint(*given, **options), fit_separate(*given, **options)
-        unit, streams = "years since entry" if clock.since_entry else self.time_unit, Streams(self.seed)
-        measurements, people = _as_fitted(fit.model, tables)
-        phrases, keys = _hazard_ratios(fit)
-        among = f"{fit.nobs:,} people, of whom {people['died'].sum():,} died"
-        answer = (
-            f"Among {among}, {', and '.join(phrases) or 'the marker and survival were fitted separately'}."
+        given = (tables["measurements"], tables["people"])
+        clock = clock if clock.unit or not self.time_unit else Clock.parse(self.time_unit)
+        streams = Streams(self.seed)
+        runner.step("Fitting the joint model")
+        fit = fit_joint(*given, clock=clock, **dict(self.fit))
+        runner.step("Fitting the separate analyses")
+        separate = fit_separate(*given, **dict(self.fit))
+        model = fit.model
+        data = JointData.for_model(model, given[0], People.read(given[1])).complete(model.covariates)
+        ratios = hazard_ratios(fit)
+        parts = _Parts(fit_report.ratio_figures(ratios, model))
+        parts.tables["separate"] = separate.table().reset_index()
+
+        runner.step("Comparing the model with the data")
+        parts.sections.append(_agreement_section(model, data, clock, streams))
+        if len(ratios) and fit.converged and separate.converged:
+            parts.sections.append(fit_report.side_by_side(fit, separate))
+            parts.summary["p_value"] = fit.compare_lr_test(separate)[1]
+            parts.figures.append(fit_report.test_figure(parts.summary["p_value"]))
+        self._add_accuracy(parts, fit, separate, data)
+        residuals = joint_residuals(model, *given, rng=streams)
+        parts.sections.append(fit_report.residuals_section(residuals, clock.describe()))
+        private = {f"private-{name}": table for name, table in residuals._asdict().items() if self.per_person}
+        if self.example:
+            outlooks = self.example.outlooks(model, separate.model, streams)
+            parts.sections.append(report.example_section(self.example, model, outlooks, clock.describe()))
+            parts.tables["example"] = outlooks.table
+        self._add_other_fits(parts, fit, given, runner)
+        return Outcome(
+            fit_report.answer(fit, ratios, data),
+            fit.table().reset_index(),
+            [*parts.sections, fit_section(fit)],
+            parts.figures,
+            parts.tests,
+            tables=parts.tables | private,
+            fit=fit,
+            summary=parts.summary,
+            private=[f"{name}.csv" for name in private],
         )
-        sections = [self._agreement(fit.model, measurements, people, unit, streams)]
-        extra, tests, summary = {"separate": separate.table().reset_index()}, [], dict[str, Any]()
-        if phrases and fit.converged and separate.converged:
-            sections.append(report.side_by_side(fit, separate))
-            summary["p_value"] = fit.compare_lr_test(separate)[1]
-            keys.append(
-                KeyFigure("Against no association", report.p_text(summary["p_value"]), "likelihood ratio")
-            )
-        start, end = people["entry"].min(), np.quantile(people["exit"][people["exit"] > people["entry"]], 0.9)
-        landmark, horizon = default_window(start, end, self.landmark, self.horizon)
-        named = measurements.rename(columns={"marker": fit.model.marker.name})
+
+    def _add_accuracy(
+        self, parts: "_Parts", fit: Fit[JointModel], separate: Fit[JointModel], data: JointData
+    ) -> None:
+        landmark, horizon = window_in(data, self.landmark, self.horizon)
         try:
-            joint, alone = (
-                prediction_accuracy(one, named, people, landmark=landmark, horizon=horizon)
-                for one in (fit, separate)
-            )
+            joint = predicted_risks(fit.model, data, landmark, horizon)
+            alone = predicted_risks(separate.model, data, landmark, horizon)
         except InputError as error:
             if self.landmark is not None or self.horizon:
                 raise
-            sections.append(Section("How well it predicts", [f"{error} Set `landmark` and `horizon`."]))
-        else:
-            sections.append(report.accuracy_section(joint, alone, landmark, horizon))
-            summary["accuracy"] = {"landmark": landmark, "horizon": horizon, **joint.metrics}
-            if (auc := joint.metrics["auc"]) >= 0:
-                detail = f"{alone.metrics['auc']:.2f} without the marker"
-                keys.append(KeyFigure(f"AUC, from time {landmark:g} to {horizon:g}", f"{auc:.2f}", detail))
-        if self.example:
-            section, extra["example"] = self.example.section(fit, separate, unit, streams)
-            sections.append(section)
-        if fit.nobs <= COMPARE_UP_TO if self.compare is None else self.compare:
-            ranking = compare_associations(*given, **options)
-            sections.append(report.ranking_section(ranking))
-            extra["associations"] = ranking.reset_index()
-        if self.bayesian:
-            posterior = fit_joint_bayes(*given, rng=streams, **options)
-            sections.append(report.posterior_section(posterior))
-            extra["posterior"] = posterior.table().reset_index()
-            tests.append(Check.near("The chains converged", posterior.converged, 1))
-        sections.append(fit_section(fit))
-        results = fit.table().reset_index()
-        return Outcome(answer, results, sections, keys, tests, tables=extra, fit=fit, summary=summary)
+            parts.sections.append(fit_report.unscored_section(error))
+            return
+        causes = list(fit.model.all_causes)
+        scores = {cause: (joint[cause].accuracy(), alone[cause].accuracy()) for cause in causes}
+        parts.sections.append(fit_report.accuracy_section(scores, landmark, horizon))
+        parts.figures += fit_report.auc_figures(scores, landmark, horizon)
+        overall = joint[None].accuracy().metrics
+        parts.summary["accuracy"] = {"landmark": landmark, "horizon": horizon, **overall, "left_out": 0}
+        if len(causes) > 1:
+            parts.summary["accuracy"]["causes"] = {cause: dict(scores[cause][0].metrics) for cause in causes}
 
-    @staticmethod
-    def _agreement(
-        model: JointModel, measurements: pd.DataFrame, people: pd.DataFrame, unit: str, streams: Streams
-    ) -> Section:
-        start, end = people["entry"].min(), people["exit"].max()
-        like = people.loc[people["entry"] < end, list(dict.fromkeys(["entry", *model.covariates]))]
-        like = like.sort_values(list(like)).iloc[
-            np.linspace(0, len(like), SIMULATED, endpoint=False).astype(int)
-        ]
-        schedule = {"follow_up": end, "first": start, "every": (end - start) / 24, "lapse_rate": 0}
-        try:
-            drawn, cohort = simulate_joint(model, like, rng=streams, **schedule)
-        except InputError as error:
-            return Section("Does the model match the data?", [f"The fit cannot be simulated. {error}"])
-        simulated = {"measurements": drawn.rename(columns={model.marker.name: "marker"}), "people": cohort}
-        observed = {"measurements": measurements, "people": people}
-        return report.agreement_section(observed, simulated, model.marker.name, unit)
+    def _add_other_fits(
+        self, parts: "_Parts", fit: Fit[JointModel], given: tuple[pd.DataFrame, pd.DataFrame], runner: Runner
+    ) -> None:
+        is_small = fit.nobs <= COMPARE_UP_TO and len(fit.model.all_markers) == 1
+        if self.compare or (self.compare is None and is_small):
+            runner.step("Fitting the other associations")
+            ranking = compare_associations(*given, **dict(self.fit))
+            parts.sections.append(fit_report.ranking_section(ranking))
+            parts.tables["associations"] = ranking.reset_index()
+        if self.bayesian:
+            runner.step("Sampling the posterior")
+            posterior = fit_joint_bayes(*given, rng=Streams(self.seed), **dict(self.fit))
+            parts.sections.append(fit_report.posterior_section(posterior))
+            parts.tables["posterior"] = posterior.table().reset_index()
+            parts.tests.append(Check.near("The chains converged", posterior.converged, 1))
+
+
+class _Parts:
+    """The parts of an outcome, as they are gathered."""
+
+    def __init__(self, figures: list[KeyFigure]) -> None:
+        self.figures = figures
+        self.sections: list[Section] = []
+        self.tables: dict[str, pd.DataFrame] = {}
+        self.tests: list[Check] = []
+        self.summary: dict[str, Any] = {}
+
+
+def _agreement_section(model: JointModel, data: JointData, clock: Clock, streams: Streams) -> Section:
+    try:
+        return fit_report.agreement_section(agreement(model, data, streams), clock.describe())
+    except InputError as error:
+        return fit_report.unsimulated_section(error)

@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from estimators.joint.accuracy import score_survival
+from estimators.joint.counts import yearly_counts
 from estimators.joint.estimator import fit_joint
 from estimators.joint.prediction import predict_survival
 from estimators.mmmpp.decoding import filter_states
@@ -17,80 +18,78 @@ from scenarios.recovery import RecoveryScenario, converged
 from scenarios.report.outcome import Outcome
 from sim.claims.design import CohortDesign
 from sim.claims.process import simulate_cohort
-from sim.core.errors import suggest
+from sim.core.clock import YEAR
+from sim.core.errors import InputError, suggest
 from sim.core.spec import Positive, Spec
 from sim.core.streams import Streams
-from sim.models.claims.cohort import YEAR, CohortModel
+from sim.models.claims.cohort import CohortModel
+from sim.models.joint.markers import MarkerFamily
 
 Tables = Mapping[str, pd.DataFrame]
 METRICS = {"AUC": "auc", "Brier score": "squared_error", "Observed over predicted": "observed_over_predicted"}
 PREDICTORS = {
-    "joint": "The joint model of log(1 + the yearly count)",
+    "joint": "The joint model of the yearly count: of log(1 + count), unless it is given a family",
     "covariates": "Survival on the covariates alone, without the claims",
     "true_model": "The model that made the data, given every claim and its date",
 }
 
 
-class Predictor(Spec):
-    """Besides `predictor`, these are keywords of `fit_joint`."""
+class DeathPredictor(Spec):
+    """What predicts, and the keywords of `fit_joint` for the joint model."""
 
     predictor: Literal["joint", "covariates", "true_model"] = "joint"
+    """The joint model, the covariates alone, or the model that made the data."""
     hazard: str | None = None
+    """A formula in the covariates of the hazard."""
     random: str | None = None
+    """Either "time" (the default) for a random intercept and slope, or "1"."""
     association: str | tuple[str, ...] | None = None
+    """The features of the marker that move the hazard. By default its value."""
     baseline: str | None = None
-
-
-def yearly_counts(events: pd.DataFrame, people: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """`measurements` and `people` in years, given days from 0. Each whole year lived ends in a count.
-
-    The clock starts with the first count, so those who left in their first year are not there.
-    """
-    people = people[people["exit"] > YEAR]
-    years = (people["exit"].to_numpy() // YEAR).astype(int)
-    first, person = np.cumsum(years) - years, pd.Index(people["id"]).get_indexer(events["id"])
-    year = np.maximum(np.ceil(events["time"].to_numpy() / YEAR).astype(int) - 1, 0)
-    whole = year < np.append(years, 0)[person]
-    measurements = {
-        "id": people["id"].to_numpy().repeat(years),
-        "time": np.arange(years.sum()) - first.repeat(years),
-        "count": np.bincount(first[person[whole]] + year[whole], minlength=years.sum()),
-    }
-    return pd.DataFrame(measurements), people.assign(exit=people["exit"] / YEAR - 1)
+    """The form of the baseline hazard. By default a spline."""
+    family: MarkerFamily = "normal"
+    """The law of a yearly count. A normal one is fitted to log(1 + count)."""
 
 
 class PredictionScenario(RecoveryScenario):
     """The joint model is wrong for these data, so the estimands are measures of accuracy, with no truth."""
 
     kind: Literal["prediction"] = "prediction"
+    """The kind of scenario."""
     title: str = "Predicting death from yearly counts of claims"
+    """The report's title."""
     model: CohortModel
+    """The hidden-state model, with death, that makes the claims. Its times are days."""
     cohort: CohortDesign = Field(default_factory=CohortDesign)
+    """The design of the fitted cohort, and of the new one."""
     count: dict[str, str] = Field(default_factory=dict)
     """The claims to count, as a level of each categorical mark. By default all."""
     landmark: int = Field(3, ge=2)
+    """The years from entry at which the prediction is made, from the counts so far."""
     horizon: Positive = 5
-    """Both in years from entry."""
-    fit: Predictor = Field(default_factory=Predictor)
+    """The years from entry by which death is predicted."""
+    fit: DeathPredictor = Field(default_factory=DeathPredictor)
+    """The predictor. Run alone, the scenario compares all three."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
         if not self.model.death:
-            raise ValueError("model: nobody dies in it. Add `death`.")
+            raise InputError("nobody dies in it.", "Add `death`.", key="model")
         if self.cohort.enrolment:
-            raise ValueError("cohort.enrolment: everyone enters at time 0 here. Remove it.")
+            raise InputError("everyone enters at time 0 here.", "Remove it.", key="cohort.enrolment")
         if self.horizon <= self.landmark:
-            raise ValueError("make `horizon` later than `landmark`; both are in years from entry.")
+            remedy = "Make it later than `landmark`; both are in years from entry."
+            raise InputError("it is too early.", remedy, key="horizon")
         known = [f"{name} = {level}" for name, mark in self.model.marks.items() for level in mark.levels()]
         for name, level in self.count.items():
-            if (wanted := f"{name} = {level}") not in known:
-                raise ValueError(f"count: no claim has {wanted}. {suggest(wanted, known)}")
+            wanted = f"{name} = {level}"
+            if wanted not in known:
+                raise InputError(f"no claim has {wanted}.", suggest(wanted, known), key="count")
         return self
 
     def simulate(self, streams: Streams) -> dict[str, pd.DataFrame]:
-        old, new = (
-            simulate_cohort(self.model, self.cohort, rng=streams.within(part)) for part in ("fit", "new")
-        )
+        old = simulate_cohort(self.model, self.cohort, rng=streams.within("fit"))
+        new = simulate_cohort(self.model, self.cohort, rng=streams.within("new"))
         return {
             "events": old.events,
             "people": old.people,
@@ -108,8 +107,9 @@ class PredictionScenario(RecoveryScenario):
 
     def _survival(self, tables: Tables) -> pd.Series:
         """Each new person's chance of living from the landmark to the horizon, by id."""
-        events, people, at = tables["new_events"], tables["new_people"], self.landmark * YEAR
-        people = people[people["exit"] > at]
+        at = self.landmark * YEAR
+        events = tables["new_events"]
+        people = tables["new_people"][tables["new_people"]["exit"] > at]
         if self.fit.predictor == "true_model":
             states = filter_states(self.model, events[events["id"].isin(people["id"])], people, at)
             risk = self.model.death_risk(people, states, at, [self.horizon * YEAR - at])
@@ -117,9 +117,8 @@ class PredictionScenario(RecoveryScenario):
         options: dict[str, Any] = self.fit.model_dump(exclude={"predictor"})
         if self.fit.predictor == "covariates":
             options["association"] = "none"
-        fit = fit_joint(
-            *self._counted(tables["events"], tables["people"]), marker="log1p(count) ~ time", **options
-        )
+        marker = "log1p(count)" if self.fit.family == "normal" else "count"
+        fit = fit_joint(*self._counted(tables["events"], tables["people"]), marker=marker, **options)
         predicted = predict_survival(
             converged(fit),
             *self._counted(events, people),
@@ -130,8 +129,10 @@ class PredictionScenario(RecoveryScenario):
         return predicted.set_index("id")["mean"]
 
     def estimate(self, tables: Tables, streams: Streams) -> pd.DataFrame:
-        times = {"landmark": self.landmark * YEAR, "horizon": self.horizon * YEAR}
-        metrics = score_survival(self._survival(tables), tables["new_people"], **times).metrics
+        survival = self._survival(tables)
+        metrics, _ = score_survival(
+            survival, tables["new_people"], landmark=self.landmark * YEAR, horizon=self.horizon * YEAR
+        )
         metrics["observed_over_predicted"] = metrics["observed_risk"] / metrics["predicted_risk"]
         return pd.DataFrame({"estimate": {name: metrics[key] for name, key in METRICS.items()}})
 

@@ -1,301 +1,313 @@
-"""A marker that follows a linear mixed model, joined to a proportional hazard of death."""
+"""Markers that follow mixed models, joined to the proportional hazards of death or of competing events."""
 
-import re
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from sim.core.errors import InputError
+from sim.core.errors import InputError, listing, suggest
 from sim.core.expressions import quote
-from sim.core.spec import Array, NonNegative, Positive, Spec
-from sim.core.terms import INTERCEPT, Effects, Factor, columns_of, factors
+from sim.core.spec import Array, NonNegative
+from sim.core.terms import Effects, columns_of, labels
+from sim.models.joint.causes import Association, AssociationKind, Baseline, Cause, check_hazard_terms
+from sim.models.joint.markers import DISPERSION, Marker, MixedMarker, RandomEffects, correlation_root
+from sim.models.joint.schedule import Schedule
+from sim.models.joint.shapes import TIME
 from sim.models.model import Model, Slot
 
-TIME = "time"
-MAX_KNOTS = 50
-MAX_LAGS = 5000
-MIN_SHAPE = 0.1
-
-AssociationKind = Literal["value", "slope", "cumulative", "weighted"]
-ASSOCIATIONS: tuple[AssociationKind, ...] = get_args(AssociationKind)
-BaselineKind = Literal["spline", "weibull", "piecewise"]
-Knots = Annotated[tuple[NonNegative, ...], Field(max_length=MAX_KNOTS)]
+DEATH = "death"
+"""The only cause of a model whose people have `died` in place of `cause`."""
+MAX_EFFECTS = 12
+MAX_CAUSES = 8
+MAX_STRATA = 20
+ROUNDED_CORRELATIONS = 1e-3
+"""How far below zero an eigenvalue of the correlations may be, and still pass for rounding."""
 
 
-def _rising(values: tuple[float, ...]) -> bool:
-    return bool(np.all(np.diff(values) > 0))
+class AssociationName(NamedTuple):
+    """What one association parameter joins."""
 
-
-class Shapes(NamedTuple):
-    """The marker's terms, each split into a constant of the person and a shape in time.
-
-    Shapes 0 and 1 are always 1 and `time`, to which the random effects belong.
-    """
-
-    shapes: tuple[tuple[Factor, ...], ...]
-    constants: tuple[tuple[Factor, ...], ...]
-    shape_of: tuple[int, ...]
-    """For each term, the position of its shape."""
-
-    @classmethod
-    def of(cls, terms: Iterable[str]) -> "Shapes":
-        shapes: dict[tuple[str, ...], tuple[Factor, ...]] = {(): (), (TIME,): factors(TIME)}
-        constants, shape_of = [], []
-        for term in terms:
-            timed = tuple(factor for factor in factors(term) if TIME in factor.expression.columns)
-            if any(len(f.expression.columns) > 1 or (f.level and not f.spline) for f in timed):
-                raise InputError(
-                    f"The marker's term '{term}' is not a curve in time multiplied by covariates. "
-                    "Write it like 'time:age' or 'ns(time, df=3) * sex'."
-                )
-            shapes.setdefault(key := tuple(factor.expression.text for factor in timed), timed)
-            shape_of.append(list(shapes).index(key))
-            constants.append(tuple(factor for factor in factors(term) if factor not in timed))
-        return cls(tuple(shapes.values()), tuple(constants), tuple(shape_of))
-
-    def at(self, times: Array) -> Array:
-        """Each shape's value at `times`, along a new first axis."""
-        return _products(self.shapes, {TIME: times}, times.shape)
-
-    def loadings(self, people: Any) -> Array:
-        """For each term, what multiplies its shape for each person."""
-        return _products(self.constants, people, (len(people),))
-
-    def bends(self) -> list[float]:
-        """Times at which a shape may not be smooth: a spline's knots, or the 2 of `max(time - 2, 0)`."""
-        timed = [factor for shape in self.shapes for factor in shape]
-        written = " ".join(factor.expression.text for factor in timed if not factor.spline)
-        numbers = map(float, re.findall(r"(?<![\w.])\d+\.?\d*", written))
-        return sorted({*numbers, *(knot for factor in timed for knot in factor.knots)})
-
-
-def _products(products: tuple[tuple[Factor, ...], ...], table: Any, shape: tuple[int, ...]) -> Array:
-    values = np.ones((len(products), *shape))
-    for row, product in zip(values, products, strict=True):
-        for factor in product:
-            row *= factor(table)
-    return values
-
-
-class Marker(Spec):
-    """The mean path, as effects of `time` and covariates, and the error of one measurement."""
-
-    name: str = Field("marker", min_length=1, description="A column, or an expression such as log(bili).")
-    effects: Effects
-    sd: Positive
-
-    @model_validator(mode="after")
-    def _usable(self) -> Self:
-        if INTERCEPT not in self.effects:
-            raise ValueError(f"`effects` has no {INTERCEPT}. Add it.")
-        if self.name in ("id", TIME):
-            raise ValueError(f"'{self.name}' is another column of the measurements. Choose another name.")
-        Shapes.of(self.effects)
-        return self
-
-
-class RandomEffects(Spec):
-    """Standard deviations of people's own intercepts (at time 0) and slopes."""
-
-    intercept: NonNegative
-    slope: NonNegative | None = None
-    correlation: float = Field(0, ge=-1, le=1)
-
-    @model_validator(mode="after")
-    def _two_to_correlate(self) -> Self:
-        if self.slope is None and self.correlation:
-            raise ValueError("a `correlation` needs a `slope`. Add one, or remove the correlation.")
-        return self
-
-
-class Weight(Spec):
-    """A weight for each lag: straight between the points, and zero past the last."""
-
-    lags: tuple[NonNegative, ...] = Field(min_length=2, max_length=MAX_LAGS)
-    values: tuple[NonNegative, ...]
-
-    @model_validator(mode="after")
-    def _a_curve(self) -> Self:
-        if self.lags[0] or not _rising(self.lags) or len(self.values) != len(self.lags):
-            raise ValueError("give `lags` that rise from 0, and one of `values` for each.")
-        if not any(self.values):
-            raise ValueError("every weight is zero. Make some positive.")
-        return self
-
-    def __call__(self, lags: Array) -> Array:
-        return np.asarray(np.interp(lags, self.lags, self.values, right=0))
-
-
-class Association(Spec):
-    """What the log hazard gains per unit of each feature of the true marker. With none, they are separate."""
-
-    value: float | None = None
-    slope: float | None = None
-    cumulative: float | None = None
-    weighted: float | None = None
-    decay: Positive | None = Field(None, description="The weight is exp(-decay * lag).")
-    decay_estimated: bool = Field(False, description="Whether `decay` counts as a parameter.")
-    weight: Weight | None = None
-
-    @model_validator(mode="after")
-    def _one_weight(self) -> Self:
-        if (self.decay is not None) + (self.weight is not None) != (self.weighted is not None):
-            raise ValueError("give `weighted` together with either `decay` or `weight`.")
-        if self.decay_estimated and self.decay is None:
-            raise ValueError("`decay_estimated` needs a `decay`. Add one.")
-        return self
-
-    @property
-    def kinds(self) -> tuple[AssociationKind, ...]:
-        return tuple(kind for kind in ASSOCIATIONS if getattr(self, kind) is not None)
-
-
-class Spline(Spec):
-    """A cubic B-spline for the log hazard, level beyond its outer knots."""
-
-    knots: Knots
-    coefficients: tuple[float, ...]
-
-    @model_validator(mode="after")
-    def _sized(self) -> Self:
-        if len(self.knots) < 2 or not _rising(self.knots) or len(self.coefficients) != len(self.knots) + 2:
-            raise ValueError("give rising `knots`, the outer two included, and two more `coefficients`.")
-        return self
-
-
-class Weibull(Spec):
-    """The hazard exp(log_rate) * shape * time ** (shape - 1)."""
-
-    log_rate: float
-    shape: float = Field(ge=MIN_SHAPE)
-
-
-class Piecewise(Spec):
-    """A log hazard up to and including each knot, and one after the last."""
-
-    knots: Knots = ()
-    log_rates: tuple[float, ...]
-
-    @model_validator(mode="after")
-    def _sized(self) -> Self:
-        if not _rising(self.knots) or len(self.log_rates) != len(self.knots) + 1:
-            raise ValueError("give rising `knots`, and one more of `log_rates`.")
-        return self
-
-
-class Baseline(Spec):
-    """The hazard where the covariates and the marker are zero. A bare number is a constant log hazard."""
-
-    spline: Spline | None = None
-    weibull: Weibull | None = None
-    piecewise: Piecewise | None = None
-
-    @classmethod
-    def from_shorthand(cls, data: Any) -> Any:
-        return {"piecewise": {"log_rates": [data]}} if isinstance(data, int | float) else data
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if sum(form is not None for form in (self.spline, self.weibull, self.piecewise)) != 1:
-            raise ValueError("give exactly one of spline, weibull, piecewise.")
-        return self
-
-    @property
-    def kind(self) -> BaselineKind:
-        return "spline" if self.spline else "weibull" if self.weibull else "piecewise"
-
-    @property
-    def knots(self) -> tuple[float, ...]:
-        form = self.spline or self.piecewise
-        return form.knots if form else ()
-
-    def log_hazard(self, times: Array) -> Array:
-        if self.weibull:
-            shape = self.weibull.shape
-            return np.asarray(self.weibull.log_rate + np.log(shape) + (shape - 1) * np.log(times))
-        if self.piecewise:
-            return np.array(self.piecewise.log_rates)[np.searchsorted(self.knots, times)]
-        from scipy.interpolate import BSpline
-
-        assert self.spline
-        curve = BSpline(np.pad(self.knots, 3, "edge"), self.spline.coefficients, 3)
-        return np.asarray(curve(np.clip(times, self.knots[0], self.knots[-1])))
-
-    def slots(self) -> dict[str, Slot]:
-        place = ("baseline", self.kind)
-        if self.weibull:
-            return {
-                "baseline.log_rate": Slot((*place, "log_rate")),
-                "baseline.shape": Slot((*place, "shape"), "log"),
-            }
-        key, size = (
-            ("coefficients", len(self.knots) + 2) if self.spline else ("log_rates", len(self.knots) + 1)
-        )
-        return {f"baseline.{i + 1}": Slot((*place, key, i)) for i in range(size)}
-
-
-class Schedule(Spec):
-    """How a cohort is observed, in the model's unit of time."""
-
-    follow_up: Positive = Field(description="The time at which the study closes.")
-    every: Positive = Field(description="The time between measurement rounds.")
-    first: NonNegative = Field(0, description="The time of the first round.")
-    lapse_rate: NonNegative = Field(0, description="The rate at which people leave alive.")
-    entry: tuple[NonNegative, NonNegative] = Field((0, 0), description="Entry is uniform over this range.")
-
-    @model_validator(mode="after")
-    def _in_order(self) -> Self:
-        if not self.entry[0] <= self.entry[1] < self.follow_up:
-            raise ValueError("give `entry` as [earliest, latest], both before `follow_up`.")
-        if self.first > self.follow_up:
-            raise ValueError("the `first` round is after `follow_up`. Make it earlier.")
-        return self
+    cause: str
+    marker: str
+    kind: AssociationKind
 
 
 class JointModel(Model):
-    """The true marker is its mean path plus a person's random effects, and moves that person's hazard."""
+    """Each true marker is its mean path plus a person's random effects, and moves that person's hazards.
+
+    One marker and death are written with `marker`, `random`, `hazard`, `association` and `baseline`.
+    Anything more is written with `markers` and `causes`.
+    """
 
     kind: Literal["joint"] = "joint"
-    marker: Marker
-    random: RandomEffects
+    """The kind of model."""
+    marker: Marker | None = None
+    """The only marker."""
+    random: RandomEffects | None = None
+    """How people's own paths of the only marker differ from its mean path."""
     hazard: Effects = Field(default_factory=dict)
+    """The log hazard ratio of death for each term in the covariates."""
     association: Association = Field(default_factory=Association)
-    baseline: Baseline
+    """How the only marker moves the hazard of death."""
+    baseline: Baseline | None = None
+    """The hazard of death, per unit of time, where the covariates and the marker are zero."""
+    markers: dict[str, MixedMarker] = Field(default_factory=dict)
+    """Several markers, by the name of a column or by an expression such as log(bili)."""
+    correlations: dict[str, dict[str, float]] = Field(default_factory=dict)
+    """Between markers' random effects, as `"a.intercept" = { "b.slope" = 0.3 }`. Others are 0."""
+    causes: dict[str, Cause] = Field(default_factory=dict, max_length=MAX_CAUSES)
+    """The events, by name, of which the first to happen ends a person's follow-up."""
+    strata: str | None = None
+    """The covariate whose levels each have their own baseline."""
     start: NonNegative = 0
-    """The hazard and the cumulative features begin here. The random effects are normal among those alive."""
+    """When the hazards and the cumulative features begin. The random effects are normal at that time."""
     schedule: Schedule | None = None
     """How the data that it was fitted to were observed, roughly: the simulator's default."""
 
+    @classmethod
+    def of(cls, markers: Mapping[str, Any], causes: Mapping[str, Any], **keys: Any) -> Self:
+        """The model with these `markers` and `causes`, in the short spelling if it has one."""
+        if len(markers) > 1 or list(causes) != [DEATH] or keys.get("strata"):
+            return cls.parse({"markers": markers, "causes": causes, **keys})
+        ((name, marker),) = markers.items()
+        law = {key: value for key, value in marker.items() if key != "random"}
+        association = causes[DEATH]["association"].get(name, {})
+        short = {"marker": {"name": name, **law}, "random": marker["random"], "association": association}
+        return cls.parse({**causes[DEATH], **short, **keys})
+
     @model_validator(mode="after")
-    def _baseline_covariates(self) -> Self:
-        if INTERCEPT in self.hazard or TIME in columns_of(self.hazard):
-            raise ValueError(f"hazard: the baseline already holds {INTERCEPT} and {TIME}. Take them out.")
+    def _usable(self) -> Self:
+        self._check_spelling()
+        markers = self.all_markers
+        for name in markers:
+            if name in ("id", TIME):
+                raise InputError(f"'{name}' is another column of the measurements.", "Rename the marker.")
+        if self.marker:
+            check_hazard_terms(self.hazard)
+            return self
+        if len(self.effect_names) > MAX_EFFECTS:
+            problem = f"{len(self.effect_names)} random effects are over the limit of {MAX_EFFECTS}."
+            raise InputError(problem, "Take out a marker, or some random slopes.", key="markers")
+        for name, cause in self.causes.items():
+            self._check_cause(name, cause)
+        self._complete_correlations()
         return self
+
+    def _check_spelling(self) -> None:
+        short = self.marker or self.random or self.baseline or self.hazard or self.association.kinds
+        long = self.markers or self.causes or self.strata or self.correlations
+        if short and long:
+            raise InputError(
+                "two ways to write a model are mixed.",
+                "With `markers` and `causes`, put `random` in each marker, and `hazard`, `association` and "
+                "`baseline` in each cause.",
+            )
+        for key in ("markers", "causes") if long else ("marker", "random", "baseline"):
+            if not getattr(self, key):
+                raise InputError("this key is missing.", "Add it.", key=key)
+
+    def _check_cause(self, name: str, cause: Cause) -> None:
+        if not name.strip():
+            raise InputError("a cause has no name, which means censored.", "Name it.", key="causes")
+        for marker in cause.association:
+            if marker not in self.markers:
+                remedy = suggest(marker, self.markers)
+                raise InputError(f"there is no marker '{marker}'.", remedy, key=f"causes.{name}.association")
+        if bool(self.strata) != bool(cause.baselines) or set(cause.all_baselines) != set(self.stratum_names):
+            remedy = "With `strata`, give every cause `baselines` for the same levels; without, a `baseline`."
+            raise InputError("the baselines do not match the strata.", remedy, key=f"causes.{name}")
+        if len(cause.baselines) > MAX_STRATA:
+            raise InputError(f"the limit is {MAX_STRATA} strata.", "Group them.", key=f"causes.{name}")
+
+    def _complete_correlations(self) -> None:
+        """Give every pair of effects of two markers one entry, so that each is a parameter."""
+        effects = self.effect_names
+        owner = {effect: effect.rpartition(".")[0] for effect in effects}
+        given: dict[frozenset[str], float] = {}
+        for first, row in self.correlations.items():
+            for second, value in row.items():
+                for effect in (first, second):
+                    if effect not in owner:
+                        problem = f"there is no random effect '{effect}'."
+                        raise InputError(problem, suggest(effect, effects), key="correlations")
+                if owner[first] == owner[second] or frozenset((first, second)) in given:
+                    problem = f"that of {first} and {second} is given elsewhere."
+                    remedy = "Give each pair once, and a marker's own in its `random`."
+                    raise InputError(problem, remedy, key="correlations")
+                given[frozenset((first, second))] = value
+        self.correlations.clear()
+        for first, second in combinations(effects, 2):
+            if owner[first] != owner[second]:
+                self.correlations.setdefault(first, {})[second] = given.get(frozenset((first, second)), 0.0)
+        if np.linalg.eigvalsh(self.correlation_matrix())[0] < -ROUNDED_CORRELATIONS:
+            problem = "no random effects can have all of these at once."
+            raise InputError(problem, "Make some nearer to 0.", key="correlations")
+
+    @property
+    def all_markers(self) -> dict[str, MixedMarker]:
+        """Every marker by name, however the model is written."""
+        if self.marker is None:
+            return self.markers
+        keys = {key: value for key, value in self.marker if key != "name"}
+        keys["random"] = self.random
+        return {self.marker.name: MixedMarker.model_construct(**keys)}
+
+    @property
+    def all_causes(self) -> dict[str, Cause]:
+        """Every cause by name, however the model is written."""
+        if self.marker is None:
+            return self.causes
+        association = {self.marker.name: self.association}
+        cause = Cause.model_construct(
+            hazard=self.hazard, association=association, baseline=self.baseline, baselines={}
+        )
+        return {DEATH: cause}
+
+    @property
+    def stratum_names(self) -> list[str]:
+        """The levels of `strata`. Without strata, there is one, named ''."""
+        return list(next(iter(self.all_causes.values())).all_baselines)
+
+    @property
+    def effect_names(self) -> list[str]:
+        """The random effects, such as `bili.intercept`, in order."""
+        markers = self.all_markers.items()
+        return [f"{name}.{effect}" for name, marker in markers for effect in marker.random.names]
+
+    @property
+    def marker_covariates(self) -> list[str]:
+        """The covariates of the markers' mean paths."""
+        terms = [term for marker in self.all_markers.values() for term in marker.effects]
+        return [column for column in columns_of(terms) if column != TIME]
+
+    @property
+    def hazard_covariates(self) -> list[str]:
+        """The covariates of the hazards."""
+        return columns_of(term for cause in self.all_causes.values() for term in cause.hazard)
 
     @property
     def covariates(self) -> list[str]:
         """The columns of `people` that the model reads."""
-        return [column for column in columns_of([*self.marker.effects, *self.hazard]) if column != TIME]
+        strata = [self.strata] if self.strata else []
+        return list(dict.fromkeys([*self.marker_covariates, *self.hazard_covariates, *strata]))
+
+    @property
+    def may_change(self) -> list[str]:
+        """The covariates that may change during follow-up: those of the hazards alone."""
+        fixed = [*self.marker_covariates, self.strata]
+        return [column for column in self.hazard_covariates if column not in fixed]
+
+    def correlation_matrix(self) -> Array:
+        """The correlations of the random effects, in the order of `effect_names`."""
+        place = {effect: i for i, effect in enumerate(self.effect_names)}
+        upper = np.zeros((len(place), len(place)))
+        for name, marker in self.all_markers.items():
+            if marker.random.slope is not None:
+                upper[place[f"{name}.intercept"], place[f"{name}.slope"]] = marker.random.correlation
+        for first, row in self.correlations.items():
+            for second, value in row.items():
+                upper[place[first], place[second]] = value
+        return np.asarray(np.eye(len(place)) + upper + upper.T)
+
+    def effects_root(self) -> Array:
+        """The lower Cholesky factor of the random effects' covariance, in the order of `effect_names`."""
+        randoms = [marker.random for marker in self.all_markers.values()]
+        sds = np.array([getattr(random, effect) for random in randoms for effect in random.names])
+        return np.asarray(sds[:, None] * correlation_root(self.correlation_matrix()))
+
+    def _name(self, first: str, *, cause: str = "", marker: str = "", last: str = "") -> str:
+        """A parameter's name, which says the cause or the marker only where there are several."""
+        parts = [first, cause if len(self.causes) > 1 else "", marker if len(self.markers) > 1 else "", last]
+        return ".".join(filter(None, parts))
+
+    def associations(self) -> dict[str, AssociationName]:
+        """What each association parameter joins, by its name."""
+        return {
+            self._name("association", cause=name, marker=marker, last=kind): AssociationName(
+                name, marker, kind
+            )
+            for name, cause in self.all_causes.items()
+            for marker, association in cause.association.items()
+            for kind in association.kinds
+        }
 
     def slots(self) -> dict[str, Slot]:
-        slots = {f"marker.{term}": Slot(("marker", "effects", term)) for term in self.marker.effects}
-        slots["sd.residual"] = Slot(("marker", "sd"), "log")
-        slots["sd.intercept"] = Slot(("random", "intercept"), "log")
-        if self.random.slope is not None:
-            slots["sd.slope"] = Slot(("random", "slope"), "log")
-            slots["correlation"] = Slot(("random", "correlation"), "atanh")
-        slots |= {f"hazard.{term}": Slot(("hazard", term)) for term in self.hazard}
-        slots |= {f"association.{kind}": Slot(("association", kind)) for kind in self.association.kinds}
-        if self.association.decay_estimated:
-            slots["decay"] = Slot(("association", "decay"), "log")
-        return slots | self.baseline.slots()
+        markers = self.all_markers
+        slots: dict[str, Slot] = {}
+        for name, marker in markers.items():
+            slots |= self._marker_slots(name, marker)
+        for name, marker in markers.items():
+            place = ("random",) if self.marker else ("markers", name, "random")
+            for effect in marker.random.names:
+                slots[self._name("sd", marker=name, last=effect)] = Slot((*place, effect), "log")
+            if marker.random.slope is not None:
+                slots[self._name("correlation", marker=name)] = Slot((*place, "correlation"), "atanh")
+        for first, row in self.correlations.items():
+            for second in row:
+                slots[f"correlation.{first}:{second}"] = Slot(("correlations", first, second), "atanh")
+        for name, cause in self.all_causes.items():
+            slots |= self._cause_slots(name, cause)
+        return slots
+
+    def _marker_slots(self, name: str, marker: MixedMarker) -> dict[str, Slot]:
+        place = ("marker",) if self.marker else ("markers", name)
+        prefix = self._name("marker", marker=name)
+        slots = {f"{prefix}.{term}": Slot((*place, "effects", term)) for term in marker.effects}
+        for key in DISPERSION[marker.family]:
+            parameter = self._name(key, marker=name, last="residual" if key == "sd" else "")
+            slots[parameter] = Slot((*place, key), "logit" if key == "zero" else "log")
+        return slots
+
+    def _cause_slots(self, name: str, cause: Cause) -> dict[str, Slot]:
+        place = () if self.marker else ("causes", name)
+        prefix = self._name("hazard", cause=name)
+        slots = {f"{prefix}.{term}": Slot((*place, "hazard", term)) for term in cause.hazard}
+        for marker, association in cause.association.items():
+            path = ("association",) if self.marker else (*place, "association", marker)
+            for kind in association.kinds:
+                slots[self._name("association", cause=name, marker=marker, last=kind)] = Slot((*path, kind))
+            if association.decay_estimated:
+                slots[self._name("decay", cause=name, marker=marker)] = Slot((*path, "decay"), "log")
+        for stratum in self.stratum_names:
+            path = (*place, "baselines", stratum) if self.strata else (*place, "baseline")
+            slots |= cause.all_baselines[stratum].slots(
+                self._name("baseline", cause=name, last=stratum), *path
+            )
+        return slots
 
     def observed(self, changes: Mapping[str, Any]) -> Schedule:
         """The model's schedule, with other values for some keys."""
-        return Schedule.parse({**(self.schedule.to_data() if self.schedule else {}), **changes}, "schedule")
+        schedule = Schedule.parse(
+            {**(self.schedule.to_data() if self.schedule else {}), **changes}, "schedule"
+        )
+        for name in schedule.missed:
+            if name not in self.all_markers:
+                remedy = suggest(name, self.all_markers)
+                raise InputError(f"there is no marker '{name}'.", remedy, key="schedule.missed")
+        for name in schedule.switches:
+            self.check_may_change(name)
+        return schedule
+
+    def check_may_change(self, covariate: str) -> None:
+        """Refuse a covariate that cannot change during follow-up."""
+        if covariate not in self.may_change:
+            problem = f"'{covariate}' cannot change with time: only a covariate of the hazards alone can."
+            raise InputError(problem, suggest(covariate, self.may_change))
 
     def check_people(self, people: Any) -> None:
         """Refuse people whose covariates the model cannot read."""
         self.check_covariates(map(quote, self.covariates), people)
+
+    def stratum_of(self, people: Any) -> Array:
+        """Each person's position in `stratum_names`."""
+        if not self.strata:
+            return np.zeros(len(people), dtype=int)
+        known = self.stratum_names
+        codes, names = labels(people[self.strata])
+        for name in names:
+            if name not in known:
+                problem = f"The model has no baseline for {self.strata} '{name}'."
+                raise InputError(problem, f"Use one of: {listing(known, MAX_STRATA)}.")
+        return np.array([known.index(name) for name in names], dtype=int)[codes]

@@ -1,0 +1,247 @@
+"""The search for the maximum, under quadratures that are refined until a finer one would not move it."""
+
+import copy
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from estimators.core.optimiser import (
+    TOLERANCE,
+    Bounds,
+    Optimum,
+    Point,
+    Score,
+    local_maximum,
+    maximise,
+    observed_information,
+)
+from estimators.joint.likelihood import JointLikelihood
+from estimators.joint.problem import JointProblem
+from estimators.joint.rules import LADDER, MARKER_LADDER, MAX_NODES, Fineness, Rungs, fineness_at
+from sim.core.spec import Array
+from sim.models.joint.model import JointModel
+
+SETTLED = 0.01
+"""The quadrature is fine enough once the next would move no estimate by this many standard errors."""
+LEAST_VARIANCE = 1e-9
+MAX_CENTRINGS = 20
+NODES_FOR_INFORMATION = 100
+"""With more nodes, the observed information comes from the next coarser rule: it needs far fewer digits."""
+
+
+class WorkingSpace:
+    """The problem's coordinates, with the ends of the root's diagonal squared.
+
+    So a variance of zero is a bound that the search can reach. The diagonal's other entries are free in
+    sign, since a bound there would trap the entries below them.
+    """
+
+    def __init__(self, problem: JointProblem) -> None:
+        self.problem = problem
+        form = problem.form
+        self.squared = np.unique(form.diagonal[[0, -1]])
+        self.start = problem.start.copy()
+        self.start[form.diagonal[1:-1]] **= 0.5
+        low, high = problem.limits()
+        low[self.squared] = LEAST_VARIANCE
+        reach = np.full(len(low), 2.0)
+        reach[form.root] = 0.3
+        for position, key in form.dispersions():
+            reach[position] = 0.5 if key == "sd" else 1
+        for part in form.associations:
+            reach[part.log_decay] = 1
+        self.bounds = Bounds(low, high, reach)
+
+    def coordinates(self, x: Array) -> Array:
+        roots = x.copy()
+        roots[self.squared] = np.sqrt(np.maximum(x[self.squared], 0))
+        return roots
+
+    def vector(self, x: Array) -> Array:
+        return self.problem.vector(self.coordinates(x))
+
+    def model(self, x: Array) -> JointModel:
+        at_zero = x.copy()
+        at_zero[self.squared[x[self.squared] <= LEAST_VARIANCE]] = 0
+        return self.problem.model(self.coordinates(at_zero))
+
+    def raised(self, rungs: Rungs, part: int) -> Rungs:
+        """`rungs`, with one part refined. A plane has so few nodes that both its axes are refined at once."""
+        together = (0, 1) if self.problem.form.is_planar else (part,)
+        return tuple(rung + (number in together) for number, rung in enumerate(rungs))
+
+    def objective(self, rungs: Rungs, around: Array, selected: bool = True) -> "WorkingLikelihood":
+        """The likelihood under the quadrature at `rungs`, centred for the point `around`."""
+        form = self.problem.form
+        likelihood = JointLikelihood(
+            form, self.problem.sample, fineness_at(rungs), self.vector(around), selected
+        )
+        return WorkingLikelihood(self, likelihood, rungs, selected)
+
+
+@dataclass(frozen=True)
+class WorkingLikelihood:
+    """The likelihood as a function of the working parameters."""
+
+    space: WorkingSpace
+    likelihood: JointLikelihood
+    rungs: Rungs
+    selected: bool
+
+    def __call__(self, x: Array) -> Score:
+        space = self.space
+        chain = space.problem.scaling.copy()
+        chain[:, space.squared] /= 2 * np.sqrt(x[space.squared])
+        value, gradient, information = self.likelihood(space.vector(x))
+        with np.errstate(all="ignore"):
+            return Score(value, gradient @ chain, chain.T @ information @ chain)
+
+    def at(self, rungs: Rungs, x: Array) -> "WorkingLikelihood":
+        """The likelihood at other rungs. A new timeline needs new centring, for which `x` is used."""
+        if rungs[0] != self.rungs[0]:
+            return self.space.objective(rungs, x, self.selected)
+        likelihood = copy.copy(self.likelihood)
+        likelihood.fineness = fineness_at(rungs)
+        return replace(self, likelihood=likelihood, rungs=rungs)
+
+
+def _ascend(
+    objective: WorkingLikelihood, x: Array, curvature: Array | None, tolerance: float, steps: int
+) -> tuple[WorkingLikelihood, Point]:
+    """A local maximum. The approximations to non-normal markers are local, so they are renewed on the way."""
+    space = objective.space
+    if not space.problem.form.non_normal:
+        return objective, local_maximum(
+            objective, x, space.bounds, tolerance=tolerance, steps=steps, curvature=curvature
+        )
+    for _ in range(MAX_CENTRINGS):
+        point = local_maximum(
+            objective, x, space.bounds, tolerance=tolerance, steps=steps // 10, curvature=curvature
+        )
+        distance = (point.x - x) @ point.curvature @ (point.x - x)
+        x = point.x
+        curvature = point.curvature
+        if distance < max(tolerance, 1):
+            break
+        objective = space.objective(objective.rungs, x, objective.selected)
+    return objective, local_maximum(
+        objective, x, space.bounds, tolerance=tolerance, steps=steps, curvature=curvature
+    )
+
+
+class QuadratureError:
+    """How the log-likelihood and its gradient at `x` change when each part of the quadrature is refined."""
+
+    def __init__(self, objective: WorkingLikelihood, x: Array, score: Score) -> None:
+        self.objective = objective
+        self.x = x
+        parts = [0] if objective.likelihood.form.is_planar else range(len(objective.rungs))
+        self.finer = [objective.at(objective.space.raised(objective.rungs, part), x) for part in parts]
+        scores = [finer(x) for finer in self.finer]
+        self.values = np.array([one.value - score.value for one in scores])
+        self.gradients = np.array([one.gradient - score.gradient for one in scores])
+        self.value = score.value + self.values.sum()
+        self.gradient = score.gradient + self.gradients.sum(axis=0)
+
+    def excess(self, curvature: Array, slack: float) -> tuple[float, Array]:
+        """The error as a multiple of what is allowed: in all, and of each part."""
+        bounds = self.objective.space.bounds
+        free = (self.x > bounds.low) & (self.x < bounds.high)
+        changes = np.nan_to_num(np.vstack([self.gradients.sum(axis=0), self.gradients]))[:, free]
+        steps = np.linalg.lstsq(curvature[free][:, free], changes.T, rcond=1e-12)[0]
+        moved = np.sqrt(np.abs((changes.T * steps).sum(axis=0)))
+        values = np.nan_to_num(np.abs([self.values.sum(), *self.values]), nan=np.inf)
+        excess = np.maximum(moved / SETTLED, values / slack)
+        return float(excess[0]), excess[1:]
+
+    def refined(self, excess: Array) -> WorkingLikelihood | None:
+        """The likelihood with its worst parts refined; None if the limits allow none of them."""
+        space = self.objective.space
+        rungs = self.objective.rungs
+        for part in np.argsort(-excess).tolist():
+            matters = excess[part] >= min(0.5, excess.max() / 2)
+            # The last rung of a ladder serves only to check the one before it.
+            has_rung = rungs[part] + 2 < len(MARKER_LADDER if part > 1 else LADDER)
+            raised = space.raised(rungs, part)
+            if (
+                matters
+                and has_rung
+                and fineness_at(raised).nodes(space.problem.form.layout.effects) <= MAX_NODES
+            ):
+                rungs = raised
+        if rungs == self.objective.rungs:
+            return None
+        return self.finer[0] if rungs == self.finer[0].rungs else space.objective(rungs, self.x)
+
+
+class Refined(NamedTuple):
+    """The maximum, its quadrature, and how many standard errors a finer one would move it."""
+
+    optimum: Optimum
+    fineness: Fineness
+    moved: float
+
+
+def _first_rungs(problem: JointProblem) -> Rungs:
+    """The coarsest quadrature. A yes-or-no marker's posterior is far from normal, so it starts finer."""
+    rungs = [0, 0]
+    for number in problem.form.non_normal:
+        law = problem.form.markers[number].law
+        rungs += [2 if law.family == "bernoulli" else 1, 0][: len(law.random.names)]
+    return tuple(rungs)
+
+
+def _maximise(objective: WorkingLikelihood, x: Array, curvature: Array) -> Optimum:
+    """The maximum with its covariance."""
+    bounds = objective.space.bounds
+    form = objective.likelihood.form
+    if form.is_planar or objective.likelihood.fineness.nodes(form.layout.effects) <= NODES_FOR_INFORMATION:
+        return maximise(objective, x, bounds, curvature=curvature)
+    first, others, *markers = objective.rungs
+    lower = [max(rung - 1, min(rung, 1)) for rung in (first, *markers)]
+    coarser = objective.at((lower[0], max(others - 1, 0), *lower[1:]), x)
+
+    def information(point: Point) -> Array:
+        return observed_information(coarser, point._replace(score=coarser(point.x)), bounds)
+
+    return maximise(objective, x, bounds, curvature=curvature, information=information)
+
+
+def refine(space: WorkingSpace) -> Refined:
+    """Maximise under ever finer quadrature, until the next leaves the maximum where it is."""
+    problem = space.problem
+    rungs = _first_rungs(problem)
+    # A first, rough search. Far from the maximum, the selection of late entrants would lead it up a ridge.
+    _, rough = _ascend(space.objective(rungs, space.start, selected=False), space.start, None, 3, steps=60)
+    x = rough.x
+    curvature = rough.curvature
+    objective = space.objective(rungs, x)
+    reached = objective(x).value if problem.sample.entry.any() else -np.inf
+    slack = 0.005 * max(1, len(problem.sample.exit) / 300)
+    while True:
+        objective, point = _ascend(objective, x, curvature, TOLERANCE, steps=100)
+        error = QuadratureError(objective, point.x, point.score)
+        if not error.value > reached - 1000 * slack and objective.rungs[0] + 2 < len(LADDER):
+            # A coarse grid can understate the chance of living to entry, and the search went up that error.
+            objective = space.objective(space.raised(objective.rungs, 0), x)
+            reached = objective(x).value
+            continue
+        x = point.x
+        curvature = point.curvature
+        reached = error.value
+        in_all, by_part = error.excess(curvature, slack)
+        finer = error.refined(by_part) if in_all >= 1 else None
+        if finer is None:
+            optimum = _maximise(objective, x, curvature)
+            if not np.array_equal(optimum.x, x):
+                x = optimum.x
+                error = QuadratureError(objective, x, objective(x))
+            moved = float(np.linalg.norm(optimum.axes @ error.gradient))
+            if optimum.converged and moved >= SETTLED:
+                finer = error.refined(by_part)
+            if finer is None:
+                converged = optimum.converged and moved < SETTLED
+                optimum = replace(optimum, value=error.value, converged=converged)
+                return Refined(optimum, fineness_at(objective.rungs), moved)
+        objective = finer
