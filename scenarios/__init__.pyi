@@ -9,6 +9,7 @@ from .extracts.source import DataFile as DataFile
 from .kinds.study.elsewhere import Estimates as Estimates
 from .kinds.study.simulated import Study as Study
 from .loading import load as load
+from .planning.backtest.twin import backtest_hospital as backtest_hospital
 from .recovery import RecoveryScenario as RecoveryScenario
 from .report.outcome import Outcome as Outcome
 from .running import rerun as rerun

@@ -1,0 +1,1 @@
+"""Tests a fitted hospital against its own past."""
