@@ -39,26 +39,35 @@ def _rows_at_risk(weights: Array, count: int, start: int) -> Array:
 
 
 @kernel
-def _hazard_factors(
-    level: Array,
-    weights: Array,
-    exposure: Array,
-    axes: Array,
-    points: Array,
-    outer: int,
-    start: int,
-    rows: Array,
-    out: Array,
-) -> None:
-    """Fill `out[each of rows, node, lane]`. An outer node's factor times an inner node's is a hazard."""
-    size = len(axes)
+def _hazards_at_centre(level: Array, weights: Array, start: int, rows: Array, out: Array) -> None:
+    """Fill `out[each of rows, lane]` with that row's part of the cumulative hazard at the grid's centre."""
     # Unsigned, which spares the check for a negative index.
     first = np.uint64(start)
     lanes = np.uint64(min(LANES, level.shape[1] - start))
+    for j, row in enumerate(rows):
+        own = row % len(weights)
+        for i in range(lanes):
+            person = first + np.uint64(i)
+            out[j, i] = weights[own, person] * _exp(level[row, person])
+
+
+@kernel
+def _hazard_factors(
+    base: Array, exposure: Array, axes: Array, points: Array, start: int, rows: Array, out: Array, place: int
+) -> None:
+    """Fill `out[each of rows, place + node, lane]` with `base` times the hazard ratio of each of `points`.
+
+    The points are symmetric about 0, so one exponential serves two of them.
+    """
+    size = len(axes)
+    first = np.uint64(start)
+    lanes = np.uint64(min(LANES, axes.shape[2] - start))
     shift = np.empty((size, LANES))
     exponent = np.empty(LANES)
-    for node in range(len(points)):
-        shift[:] = 0.0
+    ratio = np.empty(LANES)
+    for node in range(len(points) // 2):
+        mirror = len(points) - 1 - node
+        shift.fill(0.0)
         for axis in range(size):
             x = points[node, axis]
             if x != 0:
@@ -73,14 +82,17 @@ def _hazard_factors(
                 strength = exposure[effect, row]
                 for i in range(lanes):
                     exponent[i] += strength * shift[effect, i]
-            if node < outer:
-                own = row % len(weights)
-                for i in range(lanes):
-                    person = first + np.uint64(i)
-                    out[j, node, i] = weights[own, person] * _exp(level[row, person] + exponent[i])
-            else:
-                for i in range(lanes):
-                    out[j, node, i] = _exp(exponent[i])
+            for i in range(lanes):
+                ratio[i] = _exp(exponent[i])
+            # A loop that stores twice in one array is not vectorised.
+            for i in range(lanes):
+                out[j, place + node, i] = base[j, i] * ratio[i]
+            for i in range(lanes):
+                out[j, place + mirror, i] = base[j, i] / ratio[i]
+    if len(points) % 2:
+        for j in range(len(rows)):
+            for i in range(lanes):
+                out[j, place + len(points) // 2, i] = base[j, i]
 
 
 @kernel
@@ -94,7 +106,8 @@ def _posterior(factor: Array, log_weights: Array, start: int, mass: Array, log_a
     cumulative = np.empty(LANES)
     for a in range(outer):
         for b in range(inner):
-            cumulative[:] = 0.0
+            for i in range(lanes):
+                cumulative[i] = 0.0
             for row in range(len(factor)):
                 for i in range(lanes):
                     cumulative[i] += factor[row, a, i] * factor[row, outer + b, i]
@@ -124,24 +137,35 @@ def _moments(factor: Array, mass: Array, points: Array, start: int, rows: Array,
     outer, inner, _ = mass.shape
     first = np.uint64(start)
     lanes = np.uint64(min(LANES, out.shape[2] - start))
-    at_node = np.empty((len(points), mass.shape[2]))
+    nodes, size = points.shape
+    at_node = np.empty((nodes, mass.shape[2]))
+    at_outer = np.empty(LANES)
     for j, row in enumerate(rows):
-        at_node[:] = 0.0
+        for b in range(inner):
+            for i in range(lanes):
+                at_node[outer + b, i] = 0.0
         for a in range(outer):
+            for i in range(lanes):
+                at_outer[i] = 0.0
             for b in range(inner):
                 for i in range(lanes):
                     hazard = mass[a, b, i] * factor[j, a, i] * factor[j, outer + b, i]
-                    at_node[a, i] += hazard
+                    at_outer[i] += hazard
                     at_node[outer + b, i] += hazard
-        for a in range(outer):
             for i in range(lanes):
-                out[0, row, first + np.uint64(i)] += at_node[a, i]
-        for node in range(len(points)):
-            for axis in range(points.shape[1]):
-                x = points[node, axis]
-                if x != 0:
-                    for i in range(lanes):
-                        out[1 + axis, row, first + np.uint64(i)] += x * at_node[node, i]
+                at_node[a, i] = at_outer[i]
+        for b in range(inner):
+            for i in range(lanes):
+                out[0, row, first + np.uint64(i)] += at_node[outer + b, i]
+        for low, high in ((0, outer), (outer, nodes)):
+            for node in range(low, (low + high) // 2):
+                mirror = low + high - 1 - node
+                for axis in range(size):
+                    x = points[node, axis]
+                    if x != 0:
+                        for i in range(lanes):
+                            difference = at_node[node, i] - at_node[mirror, i]
+                            out[1 + axis, row, first + np.uint64(i)] += x * difference
 
 
 @kernel
@@ -166,10 +190,14 @@ def average_survival(
     people = level.shape[1]
     width = min(LANES, people)
     factor = np.empty((len(level), len(points), width))
+    at_centre = np.empty((len(level), width))
+    ones = np.ones_like(at_centre)
     mass = np.empty((outer, len(points) - outer, width))
     for start in range(0, people, LANES):
         rows = _rows_at_risk(weights, len(level), start)
-        _hazard_factors(level, weights, exposure, axes, points, outer, start, rows, factor)
+        _hazards_at_centre(level, weights, start, rows, at_centre)
+        _hazard_factors(at_centre, exposure, axes, points[:outer], start, rows, factor, 0)
+        _hazard_factors(ones, exposure, axes, points[outer:], start, rows, factor, outer)
         _posterior(factor[: len(rows)], log_weights, start, mass, log_average)
         if moments.size:
             _moments(factor, mass, points, start, rows, moments)

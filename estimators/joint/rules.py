@@ -64,7 +64,7 @@ def _hermite(size: int) -> tuple[Array, Array]:
 
 def _spherical(axes: int) -> tuple[Array, Array]:
     """Two nodes on each axis, which are exact for cubics. They grow in step with the axes, not as a power."""
-    points = np.sqrt(axes) * np.vstack([np.eye(axes), -np.eye(axes)])
+    points = np.sqrt(axes) * np.vstack([np.eye(axes), -np.eye(axes)[::-1]])
     return points, np.full(2 * axes, -np.log(2 * axes))
 
 
@@ -82,7 +82,8 @@ class NodeRule:
     """Every pair of an outer and an inner node. The hazard at a pair is a product of a factor for each.
 
     The outer nodes span the non-normal markers' axes or, without any, the first axis. `points` has the
-    outer nodes and then the inner ones, each with zeros on the other's axes.
+    outer nodes and then the inner ones, each with zeros on the other's axes. Either set, read backwards, is
+    its own negative.
     """
 
     def __init__(self, fineness: Fineness, effects: int) -> None:
