@@ -14,12 +14,18 @@ STEP = 1e-6
 Parameters = Callable[[Array], Array]
 
 
-def natural_uncertainty(optimum: Optimum, build: Callable[[Array], Model]) -> Uncertainty:
-    """The uncertainty of the model that `build` makes from the working parameters at `optimum`."""
+def natural_uncertainty(
+    optimum: Optimum, build: Callable[[Array], Model], parameters: Parameters | None = None
+) -> Uncertainty:
+    """The uncertainty of the model that `build` makes from the working parameters at `optimum`.
 
-    def parameters(working: Array) -> Array:
+    parameters: gives the values of that model's parameters, if that is quicker than building it.
+    """
+
+    def of_built_model(working: Array) -> Array:
         return np.array(list(build(working).parameters().values()), dtype=float)
 
+    parameters = parameters or of_built_model
     slots = build(optimum.x).slots()
     names = np.array(list(slots), dtype=object)
     links = np.array([slot.link for slot in slots.values()])

@@ -61,17 +61,19 @@ class Fit(Generic[M]):
         optimum: Optimum,
         build: Callable[[Array], M],
         *,
+        parameters: Callable[[Array], Array] | None = None,
         extras: Mapping[str, Any] | None = None,
         **details: Any,
     ) -> "Fit[M]":
         """The fit at `optimum`.
 
         build: makes a model from working parameters.
+        parameters: gives the values of that model's parameters, if that is quicker than building it.
         extras: further keys of the model, such as its case mix.
         details: the other fields of the fit.
         """
         model = build(optimum.x)
-        uncertainty = natural_uncertainty(optimum, build)
+        uncertainty = natural_uncertainty(optimum, build, parameters)
         details = {"llf": optimum.value, "df_model": len(optimum.x), "converged": optimum.converged} | details
         details["left_out"] = {reason: int(n) for reason, n in details.get("left_out", {}).items() if n}
         fit = cls(model.replace(uncertainty=uncertainty, **(extras or {})), **details)

@@ -225,7 +225,7 @@ def fit_joint_bayes(
     index = pd.MultiIndex.from_product(map(range, places.shape), names=["chain", "draw"])
     draws = pd.DataFrame(chains.reshape(-1, problem.form.size), index, fit.params.index)
     middle = np.take_along_axis(sampler.points, places[..., None], axis=1).mean(axis=(0, 1))
-    model = problem.model(target.coordinates(middle)).replace(
+    model = problem.form.model(target.parameters(middle)).replace(
         uncertainty=Uncertainty(names=tuple(draws), covariance=draws.cov().to_numpy().tolist()),
         warnings=fit.warnings if converged else (CHAINS_FAILED, *fit.warnings),
         clock=clock,

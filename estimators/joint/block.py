@@ -131,7 +131,8 @@ class Block:
         """The normal markers, the approximations to the others, and the hazards at the events."""
         tilt = np.zeros_like(self.people.sums.cross)
         for exposure, events in zip(curves.exposure, self.events, strict=True):
-            tilt[:, events.who] = exposure @ events.interpolation
+            if len(events.who):
+                tilt[:, events.who] = exposure @ events.interpolation
         return NormalPart(self.form, curves.vector, self.people.loadings, self.people.sums, tilt)
 
     def log_hazards(self, curves: Curves, paths: Array, rows: slice, dtype: type = float) -> Array:

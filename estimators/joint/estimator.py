@@ -5,14 +5,12 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from estimators.core.fit import Fit
 from estimators.joint.description import describe
+from estimators.joint.misfit import negative_counts, overdispersion
 from estimators.joint.problem import JointProblem
-from estimators.joint.readings import are_counts
 from estimators.joint.refinement import SETTLED, Refined, WorkingSpace, refine
-from estimators.joint.specification import MOST_NEGATIVE
 from sim.core.clock import Clock
 from sim.core.errors import plural
 from sim.core.spec import Array
@@ -51,30 +49,6 @@ def _notes(problem: JointProblem) -> tuple[str, ...]:
     return tuple(dict.fromkeys(notes))
 
 
-def _negative_counts(problem: JointProblem, model: JointModel) -> list[str]:
-    """A warning for each count that the fitted normal model would often make negative."""
-    layout = problem.form.layout
-    root = model.effects_root()
-    effects = [effect for marker in model.all_markers.values() for effect in marker.effects.values()]
-    warnings = []
-    for number, (name, marker) in enumerate(model.all_markers.items()):
-        readings = problem.data.readings[name]
-        if marker.sd is None or not are_counts(readings):
-            continue
-        paths = (layout.row_of_term * effects) @ problem.sample.histories.loadings
-        shapes = layout.shapes[number].at(readings.time)
-        mean = (shapes * paths[layout.rows[number]][:, readings.person]).sum(axis=0) + readings.offset
-        own = root[layout.effect_rows[number]]
-        variance = ((own.T @ shapes[: len(own)]) ** 2).sum(axis=0) + marker.sd**2
-        negative = special.ndtr(-mean / np.sqrt(variance)).mean()
-        if negative > MOST_NEGATIVE:
-            warnings.append(
-                f"{name} is a count, and this normal model of it makes {negative:.0%} of its values "
-                'negative. Give it the family "negative_binomial".'
-            )
-    return warnings
-
-
 def _quadrature_table(refined: Refined, effects: int) -> pd.DataFrame:
     fineness = refined.fineness
     row = {
@@ -93,6 +67,7 @@ def fit_problem(problem: JointProblem, clock: Clock | None = None) -> tuple[Fit[
     fit = Fit.at(
         refined.optimum,
         space.model,
+        parameters=space.parameters,
         extras=describe(problem),
         title=_title(problem.form.template),
         nobs=len(problem.data.people),
@@ -100,7 +75,7 @@ def fit_problem(problem: JointProblem, clock: Clock | None = None) -> tuple[Fit[
         notes=_notes(problem),
         tables={"quadrature": _quadrature_table(refined, problem.form.layout.effects)},
     )
-    warnings = _negative_counts(problem, fit.model)
+    warnings = [*negative_counts(problem, fit.model), *overdispersion(problem, fit.model)]
     if refined.optimum.axes.size and refined.moved >= SETTLED:
         warnings.append(
             f"A finer quadrature would move the estimates by {refined.moved:.2g} standard errors."

@@ -197,6 +197,10 @@ class Form:
                 values[part] = vector[part][0] - np.log(shape), shape
         return values
 
+    def model(self, parameters: Array) -> JointModel:
+        """The template, with these parameters."""
+        return self.template.with_parameters(dict(zip(self.template.slots(), parameters, strict=True)))
+
     def estimates(self) -> Array:
         """The template's own parameters."""
         return np.array(list(self.template.parameters().values()), dtype=float)

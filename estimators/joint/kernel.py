@@ -8,7 +8,7 @@ import numpy as np
 from sim.core.compiling import inline, kernel
 from sim.core.spec import Array
 
-LANES = 64
+LANES = 128
 
 
 @inline

@@ -86,7 +86,7 @@ class BlockOutlook:
 
     def _given_hazards(self, hazards: Array) -> Array:
         """By outcome, horizon and person, the chances given the hazards in the rows `future`."""
-        total = hazards.sum(axis=0)
+        total = hazards.sum(axis=0, dtype=float)
         spent = np.einsum("ji,ji->i", self._behind, total)
         event_free = np.exp(np.minimum(spent - self._ahead @ total, 0))
         if not self.competing:
@@ -125,15 +125,28 @@ class BlockOutlook:
             )
         return np.asarray(total / masses[counted].sum(axis=0))
 
-    def _log_remainder(self, curves: Curves, paths: Array, weights: Array) -> Array:
+    def _log_remainder(self, curves: Curves, paths: Array, hazards: Array, weights: Array) -> Array:
         """The log of what the normal part leaves out of each person's likelihood, at these paths."""
-        block = self.block
-        # Single precision is several times as fast, and far finer than the Monte Carlo error.
-        hazards = block.hazards(curves, paths, slice(block.rows), np.float32)
-        remainder = -np.abs(np.einsum("cji,cji->i", np.broadcast_to(weights, hazards.shape), hazards))
-        for marker in block.markers:
+        remainder = -np.abs(
+            np.einsum("...ji,...ji->...i", weights, hazards[:, : self.block.rows]).sum(axis=0)
+        )
+        for marker in self.block.markers:
             remainder = remainder + marker.log_remainder(curves.vector, paths)
         return np.asarray(remainder)
+
+    def _draw(self, curves: Curves, normals: Array, time_weights: Array) -> tuple[Array, Array]:
+        """The chances at one draw, and the remainder's part of its log importance weight."""
+        block = self.block
+        normal = block.normal_part(curves)
+        weights = block.weights(curves.vector, time_weights)
+        paths = normal.paths(block.grid.mode)
+        # Each draw of the coefficients counts alike, however likely it makes the person's history.
+        hazards = block.hazards(curves, paths, slice(block.rows), np.float32)
+        at_mode = self._log_remainder(curves, paths, hazards, weights)
+        paths[normal.random] += normals @ normal.spread
+        hazards = block.hazards(curves, paths, slice(self.future.stop), np.float32)
+        log_weight = self._log_remainder(curves, paths, hazards, weights) - at_mode
+        return self._given_hazards(hazards[:, self.future]), log_weight
 
     @np.errstate(all="ignore")
     def quantiles(self, normals: Array, level: float) -> Array:
@@ -142,21 +155,14 @@ class BlockOutlook:
         Each row of `normals` is a draw of the effects from the normal part, moved to the posterior mode,
         and goes with one draw of the coefficients.
         """
-        block = self.block
-        mode = block.grid.mode
-        log_weights = -normals @ mode
+        # Single precision is several times as fast, and far finer than the Monte Carlo error.
+        time_weights = self.block.time_weights.astype(np.float32)
+        log_weights = -normals @ self.block.grid.mode
         draws = []
-        for normal_draw, log_weight, curves in zip(
-            normals, log_weights, self.outlook.drawn_curves, strict=True
-        ):
-            normal = block.normal_part(curves)
-            weights = block.weights(curves.vector).astype(np.float32)
-            paths = normal.paths(mode)
-            # Each draw of the coefficients counts alike, however likely it makes the person's history.
-            at_mode = self._log_remainder(curves, paths, weights)
-            paths[normal.random] += normal_draw @ normal.spread
-            log_weight += self._log_remainder(curves, paths, weights) - at_mode
-            draws.append(self._given_hazards(block.hazards(curves, paths, self.future)))
+        for number, curves in enumerate(self.outlook.drawn_curves):
+            chances, log_weight = self._draw(curves, normals[number], time_weights)
+            draws.append(chances)
+            log_weights[number] += log_weight
         weights = np.exp(log_weights - log_weights.max(axis=0)).T
         # A history that all but rules out living to the landmark leaves too few draws that count.
         enough = weights.sum(axis=1) ** 2 >= min(10, len(normals) / 4) * (weights**2).sum(axis=1)

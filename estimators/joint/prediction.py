@@ -80,18 +80,19 @@ def check_landmarks(model: JointModel, landmarks: Array) -> None:
 def _drawn_vectors(form: Form, normals: Array) -> Array:
     """A vector per row of `normals`, from the normal approximation to the estimates' law."""
     values = form.estimates()
-    vectors = np.tile(form.vector(values), (len(normals), 1))
+    centre = form.vector(values)
     uncertainty = form.template.uncertainty
     if not uncertainty or not len(normals):
-        return vectors
-    axes = pd.DataFrame(uncertainty.axes(), columns=uncertainty.names)
-    moves = normals[:, : len(axes)] @ axes.reindex(columns=form.template.slots(), fill_value=0).to_numpy()
-    lowest = np.where(form.is_sd, 0, -1)
-    highest = np.where(form.is_sd, np.inf, 1)
-    for vector, move in zip(vectors, moves, strict=True):
-        # Straight in the vector's coordinates; but the random effects' covariance is kept valid instead.
-        vector += (form.vector(values + 1e-7 * move) - vector) / 1e-7
-        vector[form.root] = form.triangular_root(np.clip((values + move)[form.root], lowest, highest))
+        return np.tile(centre, (len(normals), 1))
+    named = pd.DataFrame(uncertainty.axes(), columns=uncertainty.names)
+    axes = named.reindex(columns=form.template.slots(), fill_value=0).to_numpy()
+    normals = normals[:, : len(axes)]
+    # Straight in the vector's coordinates; but the random effects' covariance is kept valid instead.
+    slopes = np.reshape([(form.vector(values + 1e-7 * axis) - centre) / 1e-7 for axis in axes], axes.shape)
+    vectors: Array = centre + normals @ slopes
+    spreads = (values + normals @ axes)[:, form.root]
+    spreads = np.clip(spreads, np.where(form.is_sd, 0, -1), np.where(form.is_sd, np.inf, 1))
+    vectors[:, form.root] = [form.triangular_root(one) for one in spreads]
     for baseline, part in form.baselines:
         if baseline.weibull:
             vectors[:, part.stop - 1] = np.maximum(vectors[:, part.stop - 1], -0.99)

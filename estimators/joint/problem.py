@@ -152,12 +152,6 @@ class JointProblem:
         """The form's vector at these coordinates."""
         return np.asarray(self.origin + self.scaling @ coordinates)
 
-    def model(self, coordinates: Array) -> JointModel:
-        """The model at these coordinates."""
-        template = self.form.template
-        values = self.form.parameters(self.vector(coordinates))
-        return template.with_parameters(dict(zip(template.slots(), values, strict=True)))
-
 
 def _variance_within(person: Array, value: Array) -> float:
     """The pooled variance of each person's values about their own mean; 0 if nobody has two."""

@@ -1,6 +1,7 @@
 """The search for the maximum, under quadratures that are refined until a finer one would not move it."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from sim.models.joint.model import JointModel
 
 SETTLED = 0.01
 """The quadrature is fine enough once the next would move no estimate by this many standard errors."""
+NEGLIGIBLE = 0.1
 LEAST_VARIANCE = 1e-9
 MAX_CENTRINGS = 20
 NODES_FOR_INFORMATION = 100
@@ -61,10 +63,14 @@ class WorkingSpace:
     def vector(self, x: Array) -> Array:
         return self.problem.vector(self.coordinates(x))
 
-    def model(self, x: Array) -> JointModel:
+    def parameters(self, x: Array) -> Array:
+        """The model's parameters, with a variance at its bound as exactly 0."""
         at_zero = x.copy()
         at_zero[self.squared[x[self.squared] <= LEAST_VARIANCE]] = 0
-        return self.problem.model(self.coordinates(at_zero))
+        return self.problem.form.parameters(self.vector(at_zero))
+
+    def model(self, x: Array) -> JointModel:
+        return self.problem.form.model(self.parameters(x))
 
     def raised(self, rungs: Rungs, part: int) -> Rungs:
         """`rungs`, with one part refined. A plane has so few nodes that both its axes are refined at once."""
@@ -131,18 +137,33 @@ def _ascend(
 
 
 class QuadratureError:
-    """How the log-likelihood and its gradient at `x` change when each part of the quadrature is refined."""
+    """How the log-likelihood and its gradient at `x` change when each part of the quadrature is refined.
 
-    def __init__(self, objective: WorkingLikelihood, x: Array, score: Score) -> None:
+    known: the changes of the parts that were found negligible near `x`, which need no second look.
+    """
+
+    def __init__(
+        self, objective: WorkingLikelihood, x: Array, score: Score, known: Mapping[int, tuple[float, Array]]
+    ) -> None:
         self.objective = objective
         self.x = x
-        parts = [0] if objective.likelihood.form.is_planar else range(len(objective.rungs))
-        self.finer = [objective.at(objective.space.raised(objective.rungs, part), x) for part in parts]
-        scores = [finer(x) for finer in self.finer]
-        self.values = np.array([one.value - score.value for one in scores])
-        self.gradients = np.array([one.gradient - score.gradient for one in scores])
+        self.finer: dict[int, WorkingLikelihood] = {}
+        self.changes = []
+        for part in [0] if objective.likelihood.form.is_planar else range(len(objective.rungs)):
+            if part in known:
+                self.changes.append(known[part])
+                continue
+            self.finer[part] = objective.at(objective.space.raised(objective.rungs, part), x)
+            value, gradient, _ = self.finer[part](x)
+            self.changes.append((value - score.value, gradient - score.gradient))
+        self.values = np.array([value for value, _ in self.changes])
+        self.gradients = np.array([gradient for _, gradient in self.changes])
         self.value = score.value + self.values.sum()
         self.gradient = score.gradient + self.gradients.sum(axis=0)
+
+    def negligible(self, excess: Array) -> dict[int, tuple[float, Array]]:
+        """The changes of the parts, other than the first, that are far within what is allowed."""
+        return {part: self.changes[part] for part in range(1, len(excess)) if excess[part] < NEGLIGIBLE}
 
     def excess(self, curvature: Array, slack: float) -> tuple[float, Array]:
         """The error as a multiple of what is allowed: in all, and of each part."""
@@ -160,7 +181,7 @@ class QuadratureError:
         space = self.objective.space
         rungs = self.objective.rungs
         for part in np.argsort(-excess).tolist():
-            matters = excess[part] >= min(0.5, excess.max() / 2)
+            matters = excess[part] >= min(0.5, excess.max() / 2) and (part == 0 or excess[part] >= NEGLIGIBLE)
             # The last rung of a ladder serves only to check the one before it.
             has_rung = rungs[part] + 2 < len(MARKER_LADDER if part > 1 else LADDER)
             raised = space.raised(rungs, part)
@@ -219,9 +240,10 @@ def refine(space: WorkingSpace) -> Refined:
     objective = space.objective(rungs, x)
     reached = objective(x).value if problem.sample.entry.any() else -np.inf
     slack = 0.005 * max(1, len(problem.sample.exit) / 300)
+    known: dict[int, tuple[float, Array]] = {}
     while True:
         objective, point = _ascend(objective, x, curvature, TOLERANCE, steps=100)
-        error = QuadratureError(objective, point.x, point.score)
+        error = QuadratureError(objective, point.x, point.score, known)
         if not error.value > reached - 1000 * slack and objective.rungs[0] + 2 < len(LADDER):
             # A coarse grid can understate the chance of living to entry, and the search went up that error.
             objective = space.objective(space.raised(objective.rungs, 0), x)
@@ -231,12 +253,13 @@ def refine(space: WorkingSpace) -> Refined:
         curvature = point.curvature
         reached = error.value
         in_all, by_part = error.excess(curvature, slack)
+        known = error.negligible(by_part)
         finer = error.refined(by_part) if in_all >= 1 else None
         if finer is None:
             optimum = _maximise(objective, x, curvature)
             if not np.array_equal(optimum.x, x):
                 x = optimum.x
-                error = QuadratureError(objective, x, objective(x))
+                error = QuadratureError(objective, x, objective(x), known)
             moved = float(np.linalg.norm(optimum.axes @ error.gradient))
             if optimum.converged and moved >= SETTLED:
                 finer = error.refined(by_part)

@@ -138,9 +138,14 @@ def joint_residuals(
     rng: a seed, a generator or streams, for the draws.
     """
     model = model_of(model)
-    streams = as_streams(rng).within("joint", "residuals")
     data = JointData.for_model(model, measurements, People.read(people)).complete(model.covariates)
     model.check_people(data.people.table.frame)
+    return residuals_of(model, data, rng)
+
+
+def residuals_of(model: JointModel, data: JointData, rng: RngLike = 1) -> JointResiduals:
+    """`joint_residuals`, of data that are already read."""
+    streams = as_streams(rng).within("joint", "residuals")
     form = Form(model, check_follow_up(data.people).max() or 1, censored=data.censored_markers)
     cause, causes = read_causes(data.people, list(model.all_causes))
     ids = data.people.ids

@@ -10,8 +10,10 @@ from estimators.evaluation.survival import cumulative_incidence
 from estimators.joint.data import JointData, read_causes
 from estimators.joint.description import covariates_at_entry
 from estimators.joint.readings import Readings
+from sim.core.disclosure import POOLED
 from sim.core.spec import Array
 from sim.core.streams import RngLike
+from sim.core.terms import labels
 from sim.core.uncertainty import interval_table
 from sim.joint.cohort import simulate_joint
 from sim.models.joint.model import JointModel
@@ -51,6 +53,12 @@ def _cohort_like(model: JointModel, data: JointData, rng: RngLike) -> JointData:
     end = data.exit.max()
     people = covariates_at_entry(model, data).assign(entry=data.people.entry)
     people = people[people["entry"] < end]
+    for column, levels in model.levels.items():
+        if POOLED in levels:
+            # Copied many times, a level that the fit pooled would pass for a common one that is unknown.
+            codes, names = labels(people[column])
+            known = np.where(np.isin(names, levels), names, POOLED)
+            people = people.assign(**{column: known[codes]})
     # Sorted and thinned evenly, so that the order of the rows does not matter.
     people = people.sort_values(["entry", *people.columns.drop("entry")])
     people = people.iloc[np.linspace(0, len(people), SIMULATED, endpoint=False).astype(int)]

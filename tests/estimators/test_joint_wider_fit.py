@@ -165,7 +165,7 @@ def test_everything_at_once_is_recovered_and_its_residuals_are_standard(family, 
     tables = simulate_joint(truth, 1000, rng=1)
     fit = fit_joint(*tables, like=truth)
     errors = fit.params - pd.Series(truth.parameters())[fit.params.index]
-    assert fit.converged
+    assert (fit.converged, fit.warnings) == (True, ())
     assert stats.chi2.sf(errors @ np.linalg.solve(fit.cov_params(), errors), len(errors)) > 1e-3
     assert fit.model.schedule.switches["treated"].start == pytest.approx(0.2, abs=0.04)
     residuals = joint_residuals(truth, *tables)
@@ -184,6 +184,7 @@ def test_residuals_show_a_wrong_family():
     tables = simulate_joint(wide_truth("negative_binomial", size=0.5), 500, rng=3)
     fit = fit_joint(*tables, marker="count", family="poisson", random="1")
     assert stats.kstest(joint_residuals(fit, *tables).markers["quantile_residual"], "norm").pvalue < 1e-6
+    assert "varies more than a Poisson count" in fit.warnings[0]
 
 
 def test_small_counts_get_a_count_family_or_a_warning():

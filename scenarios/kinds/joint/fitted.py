@@ -14,7 +14,7 @@ from estimators.joint.data import JointData
 from estimators.joint.estimator import compare_associations, fit_joint, fit_separate
 from estimators.joint.example import ExamplePerson
 from estimators.joint.options import JointOptions
-from estimators.joint.residuals import joint_residuals
+from estimators.joint.residuals import residuals_of
 from estimators.joint.summaries import hazard_ratios, window_in
 from scenarios.checks.check import Check
 from scenarios.checks.joint_fit import agreement
@@ -87,7 +87,7 @@ class JointFitScenario(FitScenario):
             parts.summary["p_value"] = fit.compare_lr_test(separate)[1]
             parts.figures.append(fit_report.test_figure(parts.summary["p_value"]))
         self._add_accuracy(parts, fit, separate, data)
-        residuals = joint_residuals(model, *given, rng=streams)
+        residuals = residuals_of(model, data, streams)
         parts.sections.append(fit_report.residuals_section(residuals, clock.describe()))
         private = {f"private-{name}": table for name, table in residuals._asdict().items() if self.per_person}
         if self.example:
