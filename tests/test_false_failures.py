@@ -41,6 +41,7 @@ REDUCED = {
         "fit.learner": "logistic",
         "hidden_states": False,
     },
+    "elective-recovery": {"replications": 10, "find_slots": {}, "what_if": {}},
     "insured-survival": {"replications": 10, "people": 800, "expect": []},
     "method-pitfalls": {"replications": 8},
     "prevention-programme": {

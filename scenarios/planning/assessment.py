@@ -17,7 +17,7 @@ from scenarios.planning.variant import Variant
 from scenarios.planning.verification import checks
 from sim.core.errors import InputError
 from sim.core.streams import RngLike, as_streams
-from sim.models.wards.network import Pathway
+from sim.models.wards.network import Network, Pathway
 
 
 @dataclass(frozen=True)
@@ -44,18 +44,30 @@ class Assessment:
     @property
     def warnings(self) -> list[str]:
         """What a reader must know before trusting the figures."""
-        return cautions(self.findings)
+        network = self.findings.questions.network
+        return [*(network.warnings if network else ()), *cautions(self.findings)]
 
     @property
     def beds_needed(self) -> list[dict[str, Any]]:
         """For each what-if and searched ward: `beds`, and the `fewest` and `most` that are plausible."""
         return [
-            {name: getattr(search, name) for name in ("what_if", "ward", "beds", "fewest", "most")}
-            for search in self.findings.searches
+            {"what_if": what_if} | {name: getattr(ward, name) for name in ("ward", "beds", "fewest", "most")}
+            for what_if, search in self.findings.searches.items()
+            for ward in search.wards.values()
+        ]
+
+    @property
+    def slots_needed(self) -> list[dict[str, Any]]:
+        """For each what-if and searched `list`, the `slots` a week."""
+        return [
+            {"what_if": search.what_if, "list": search.name, "slots": search.slots}
+            for search in self.findings.slot_searches
         ]
 
 
 def _questions(network: Pathway, keys: dict[str, Any]) -> Questions:
+    if isinstance(network, Network):
+        return Questions.parse({"network": network, **keys})
     data = {key: value for key, value in network.to_data().items() if key in Variant.model_fields}
     return Questions.parse(data | keys)
 

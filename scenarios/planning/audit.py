@@ -22,7 +22,7 @@ def breaches(tally: Tally) -> Array:
     """By rule, the visits that broke it."""
     found = np.array([_wrong_stays(tally), 0, 0])
     for w, ward in enumerate(tally.plan.network.wards.values()):
-        if cases.uses_only(ward, cases.CALENDAR_BEDS):
+        if cases.uses_only(ward, cases.CALENDAR_BEDS) and not len(tally.flow.moves.visit):
             found[1:] += _wrong_admissions_and_waits(tally, w)
     return found
 

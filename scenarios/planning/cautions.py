@@ -3,12 +3,34 @@
 from collections.abc import Iterator
 
 from scenarios.planning.findings import Findings
+from scenarios.planning.horizon import SHORT_WARM_UP
 from sim.core.errors import listing
 
 
 def cautions(findings: Findings) -> list[str]:
     """Each warning, as a sentence or two."""
-    return [*_of_unsettled_wards(findings), *_of_the_experiment(findings), *_of_the_stays(findings)]
+    return [
+        *_of_the_network(findings),
+        *_of_unsettled_wards(findings),
+        *_of_the_experiment(findings),
+        *_of_the_stays(findings),
+    ]
+
+
+def _of_the_network(findings: Findings) -> Iterator[str]:
+    """A ward that only a what-if uses is no slip."""
+    by_what_if = []
+    for result in findings.results.values():
+        census = result.run.census
+        occupied = census["ward"].unique() if census is not None and "ward" in census else ()
+        by_what_if.append(result.run.plan.network.cautions(occupied))
+    yield from (caution for caution in by_what_if[0] if all(caution in each for each in by_what_if))
+    for name, waiting_list in findings.questions.waiting_lists.items():
+        if not (waiting_list.backlog or findings.questions.census):
+            yield (
+                f"The list '{name}' has no `backlog`, so it starts empty with the warm-up. If its referrals "
+                "exceed its slots, its size and its waits depend on the length of that warm-up."
+            )
 
 
 def _of_unsettled_wards(findings: Findings) -> Iterator[str]:
@@ -35,11 +57,16 @@ def _of_unsettled_wards(findings: Findings) -> Iterator[str]:
 
 def _of_the_experiment(findings: Findings) -> Iterator[str]:
     experiment, precision = findings.experiment, findings.questions.precision
-    if not findings.warmed_up:
+    warm_ups = [(experiment.horizon.warm_up, experiment.horizon.needed)]
+    for search in findings.searches.values():
+        if search.confirmation:
+            warm_ups.append((search.confirmation.run.plan.warm_up, search.warm_up_needed))
+    short = [(needed, given) for given, needed in warm_ups if given < SHORT_WARM_UP * needed]
+    if short:
+        needed, given = max(short)
         yield (
-            f"The wards start empty and need about {findings.warm_up_needed:,.0f} days to settle, but the "
-            f"warm-up is {experiment.horizon.warm_up:,.0f}. Occupancy and waits are lower than in a ward "
-            "that has long been open."
+            f"The wards start empty and need about {needed:,.0f} days to settle, but the warm-up is "
+            f"{given:,.0f}. Occupancy and waits are lower than in a ward that has long been open."
         )
     if precision and not findings.precise:
         yield (

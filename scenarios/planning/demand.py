@@ -1,6 +1,6 @@
 """What is known, without simulating, of the demand that a run's patients make on unlimited beds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,3 +42,19 @@ class KnownDemand:
         visits = (plan.arriving(0, plan.days) * counted)[:, None] * traffic.visits
         steady = stationary and counted.all() and cases.has_steady_arrivals(network)
         return cls(counted, by_law, visits.sum(axis=0), np.sum(visits * traffic.mean, axis=0), bool(steady))
+
+    def leading(self, plan: Plan, edges: Sequence[float]) -> Array:
+        """Windows moved earlier by the time that a patient in a bed has typically been there.
+
+        The patients who arrive in such a window say most about the beds in use in the window itself.
+        """
+        squares = plan.arriving(0, plan.days) @ (
+            plan.traffic.visits * self.counted[:, None] * plan.traffic.mean_square
+        )
+        lead = squares.sum() / self.bed_days.sum() / 2 if self.bed_days.any() else 0
+        return np.maximum(np.subtract(edges, lead), -plan.warm_up)
+
+    def bed_days_between(self, plan: Plan, edges: Array) -> Array:
+        """By ward, the bed-days that the counted classes' arrivals in each window are expected to need."""
+        arrivals = np.array([np.diff(intensity.expected(edges)) for intensity in plan.intensities])
+        return np.asarray((plan.traffic.visits * plan.traffic.mean * self.counted[:, None]).T @ arrivals)

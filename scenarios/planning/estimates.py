@@ -1,7 +1,8 @@
 """Means over replications, sharpened by control variates, with errors that can be paired."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ class Estimate:
     errors: Array
     """Along the last axis, each batch's part in the error, so that sums and differences are paired."""
     df: int
+    seen: Any = math.inf
+    """For a measure of events that come in runs, such as waits, the batches that had any."""
 
     @property
     def se(self) -> Any:
@@ -35,7 +38,8 @@ class Estimate:
         return special.stdtrit(self.df, 0.975) * self.se
 
     def __getitem__(self, index: Any) -> "Estimate":
-        return Estimate(self.value[index], self.errors[index], self.df)
+        seen = self.seen[index] if np.ndim(self.seen) else self.seen
+        return Estimate(self.value[index], self.errors[index], self.df, seen)
 
     def __add__(self, other: "Estimate") -> "Estimate":
         if self.errors.shape[-1] == other.errors.shape[-1]:
@@ -62,7 +66,17 @@ class Estimate:
         """These estimates where `condition` holds, and the others elsewhere."""
         value = np.where(condition, self.value, otherwise.value)
         errors = np.where(np.expand_dims(condition, -1), self.errors, otherwise.errors)
-        return Estimate(value[()], errors, min(self.df, otherwise.df))
+        return Estimate(value[()], errors, min(self.df, otherwise.df), otherwise.seen)
+
+    def complement(self) -> "Estimate":
+        """1 less this share."""
+        return Estimate(1 - self.value, -self.errors, self.df, self.seen)
+
+    def of(self, total: "Estimate") -> "Estimate":
+        """This share of a `total`; 0 where that is."""
+        share = np.nan_to_num(self.value)
+        errors = np.nan_to_num(self.errors) * total.value[..., None] + total.errors * share[..., None]
+        return Estimate(share * total.value, errors, min(self.df, total.df))
 
     def rescaled(self, whole: "Estimate", total: "Estimate") -> "Estimate":
         """A count that is part of `whole`, as the same share of `total`, another estimate of that."""
@@ -98,6 +112,15 @@ class Averager:
         # Measured from the first batch, so that what never varies stays exact.
         spread = batches - batches[..., :1]
         return Estimate(batches[..., 0] + spread @ self._weights, spread @ self._errors.T, self.df)
+
+    def ratio(self, events: Array, per: Array) -> Estimate:
+        """The ratio of two means, of which the first is of events that come in runs."""
+        return replace(self(events) / self(per), seen=np.count_nonzero(events, axis=-1))
+
+    def share(self, part: Array, whole: Array) -> Estimate:
+        """A ratio that is at most 1, so that either the part or the rest may be rare."""
+        seen = np.minimum(np.count_nonzero(part, axis=-1), np.count_nonzero(whole - part, axis=-1))
+        return replace(self(part) / self(whole), seen=seen)
 
 
 def _design(root: Array, controls: Sequence[Array]) -> Array:

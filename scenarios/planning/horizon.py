@@ -6,19 +6,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
 from scenarios.planning.cohort_source import CohortSource
 from scenarios.planning.demand import KnownDemand
+from scenarios.planning.goals import SlotGoal
 from scenarios.planning.questions import Questions
 from scenarios.planning.replication import Run
-from scenarios.planning.sources import Replay
+from scenarios.planning.sources import Replay, covariates_read
 from scenarios.planning.variant import Variant
 from scenarios.planning.warm_up import Pilot
 from scenarios.planning.what_ifs import BASE
 from sim.core.errors import InputError
+from sim.models.wards.periods import day_number
 from sim.wards.plan import Plan
 
 DEFAULT_DAYS = 1825
+SHORT_WARM_UP = 0.75
+"""Below this share of the warm-up needed, the report warns and the steady state is not checked."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Horizon:
     warm_up: float
     pilots: dict[str, Pilot] = field(default_factory=dict)
     replays: dict[str, Replay] = field(default_factory=dict)
+    censuses: dict[tuple[str, ...], pd.DataFrame] = field(default_factory=dict)
     """The files read so far."""
 
     @classmethod
@@ -55,6 +61,10 @@ class Horizon:
     def pilot(self, variant: Variant) -> Pilot:
         """What pilot runs of this length say of a variant."""
         return Pilot.of(self.run(variant), self.seed)
+
+    def warm_up_for(self, variant: Variant) -> float:
+        """The warm-up that a variant needs."""
+        return 0 if variant.census else self.pilot(variant).warm_up
 
     def lengthened(self, wanted: float) -> "Horizon":
         """With a longer warm-up, if that is ours to choose, and as far as replayed files allow."""
@@ -82,8 +92,16 @@ class Horizon:
         # Demand is wrapped round the run, which keeps it Poisson only if hardly any pathway is so long.
         long_enough = all(2 * pilot.fill <= plan.warm_up + plan.days for pilot in self.pilots.values())
         demand = KnownDemand.of(plan, sources, stationary=long_enough and not variant.census)
-        census = variant.census.table(variant) if variant.census else None
-        return Run(plan, self.questions.targets, sources, census, demand)
+        goal_days = {name: _goal_day(name, goal, plan) for name, goal in self.questions.find_slots.items()}
+        return Run(plan, self.questions.targets, sources, self._census(variant), demand, goal_days=goal_days)
+
+    def _census(self, variant: Variant) -> pd.DataFrame | None:
+        if variant.census is None:
+            return None
+        key = (variant.census.model_dump_json(), *variant.wards, *variant.arrivals, *covariates_read(variant))
+        if key not in self.censuses:
+            self.censuses[key] = variant.census.table(variant)
+        return self.censuses[key]
 
     def _sources(self, variant: Variant) -> dict[str, Replay | CohortSource]:
         sources: dict[str, Replay | CohortSource] = {}
@@ -113,3 +131,11 @@ class Horizon:
                 )
             ends.append(end)
         return days or min(ends, default=DEFAULT_DAYS)
+
+
+def _goal_day(name: str, goal: SlotGoal, plan: Plan) -> float:
+    day = plan.days if goal.by is None else day_number(goal.by, plan.run_days.start)
+    if not 0 < day <= plan.days:
+        problem = f"it is day {day:g}, and the run is from day 0 to day {plan.days:g}."
+        raise InputError(problem, "Move it, or raise `days`.", key=f"find_slots.{name}.by")
+    return day

@@ -1,5 +1,6 @@
 """The measures of a ward: their names, units and definitions, and which of them a ward can have."""
 
+import math
 from typing import Literal, NamedTuple
 
 from sim.models.wards.beds import UNLIMITED
@@ -8,8 +9,26 @@ from sim.models.wards.network import Pathway
 EVERYWHERE = "(all)"
 """Stands for the ward, in figures for the whole network."""
 
-Key = tuple[str, str | None, str]
-"""A ward or pool, a class or None for all of them, and a measure."""
+
+class Window(NamedTuple):
+    """A part of the period, from one day to another."""
+
+    since: float
+    until: float
+    limit: float | None = None
+    """For a share of nights, the most that a night may have."""
+
+
+class Key(NamedTuple):
+    """What an estimate is of."""
+
+    ward: str
+    """Or a pool, or a waiting list."""
+    group: str | None
+    """A class, or None for all of them."""
+    measure: str
+    window: Window | None = None
+    """None for the whole period."""
 
 
 class Measure(NamedTuple):
@@ -39,7 +58,8 @@ MEASURES = {
         "Mean wait",
         "days",
         "All days of waiting in the period, over the arrivals who were not turned away. It counts those who "
-        "did not wait, those who gave up, and the wait so far of those still waiting at the end.",
+        "did not wait, those who gave up, the wait so far of those still waiting at the end, and the time "
+        "already waited by those in a census.",
     ),
     "mean_wait_if_waiting": Measure(
         "Mean wait of those who waited", "days", "The same days, over those who waited."
@@ -52,7 +72,9 @@ MEASURES = {
         "The ward's own beds that hold a patient, averaged over time. Blocked beds and other wards' overflow "
         "count; turnaround does not.",
     ),
-    "utilisation": Measure("Share of beds in use", "share", "Beds in use over beds open."),
+    "utilisation": Measure(
+        "Share of beds in use", "share", "Beds in use, over those open and any closed ones not yet empty."
+    ),
     **{
         name: Measure(
             f"Beds in use, {p * 100:.0f}th percentile", "beds", f"Not exceeded for {p:.0%} of the time."
@@ -81,6 +103,36 @@ MEASURES = {
         "With unlimited beds, the time with exactly this many in use over the time with at most this many. "
         "For steady random arrivals it is Erlang B: the share who would be turned away if nobody could wait.",
     ),
+    "p_nights_in_use": Measure(
+        "Nights within the limit", "share", "Midnights at which the share of beds in use was within the goal."
+    ),
+    "p_nights_queue": Measure(
+        "Nights with a short enough queue", "share", "Midnights at which the queue was within the goal."
+    ),
+    "escalation_days": Measure(
+        "Days in escalation", "count", "Days on which escalation beds were in service."
+    ),
+    "escalation_bed_days": Measure(
+        "Escalation bed-days", "count", "Those beds, times their days in service."
+    ),
+    "escalation_cost": Measure("Cost of escalation", "money", "Of those bed-days. It is part of the cost."),
+    "referrals": Measure("Referrals", "count", "Patients who joined the waiting list in the period."),
+    "treated": Measure("Treated", "count", "Patients admitted from the list."),
+    "removals": Measure("Removals", "count", "Patients who left the list untreated."),
+    "cancellations": Measure("Cancellations", "count", "Booked admissions put off for want of a bed."),
+    "p_cancelled": Measure("Cancelled", "share", "Cancellations, as a share of booked admissions."),
+    "p_slots_unused": Measure("Slots left empty", "share", "Theatre slots for which nobody could be booked."),
+    "mean_list_wait": Measure(
+        "Mean wait on the list", "days", "From referral to admission, of those treated."
+    ),
+    "list_size": Measure("On the list at the end", "count", "Patients still waiting when the period ends."),
+    "p_within_standard": Measure(
+        "Within the standard",
+        "share",
+        "Of those still on the list at the end, the share who have waited under the standard's weeks. It "
+        "covers only the list for admission.",
+    ),
+    "theatre_cost": Measure("Cost of theatres", "money", "Of the slots and cancellations of a list."),
     "cost": Measure("Cost", "money", "Over the whole period, at the unit costs given."),
     "deaths": Measure("Deaths in the cohort", "count", "In the period, in hospital or out of it."),
     "person_years": Measure("Years lived by the cohort", "count", "In follow-up, during the period."),
@@ -112,6 +164,11 @@ def describe(name: str) -> Measure:
     return MEASURES[name]
 
 
+def highest(measure: str) -> float:
+    """The top of a measure's range."""
+    return 1 if describe(measure).unit == "share" else math.inf
+
+
 def impossible(network: Pathway, name: str) -> dict[str, str]:
     """The measures that must be 0 in a ward, each with the key that would change that."""
     ward = network.wards[name]
@@ -126,6 +183,9 @@ def impossible(network: Pathway, name: str) -> dict[str, str]:
         found["p_overflow"] = "`overflow`"
     if not (waits and any(care.patience for care in cares)):
         found["p_gave_up"] = "`patience`"
+    listed = {group for waiting_list in network.waiting_lists.values() for group in waiting_list.classes}
+    if name in endless or not any(network.arrivals[group].to.get(name) for group in listed):
+        found["p_cancelled"] = "patients from a waiting list"
     if not waits:
         found |= dict.fromkeys(("p_wait", *OF_QUEUES, "still_waiting"), 'when_full = "wait"')
     return found

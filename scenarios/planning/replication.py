@@ -1,7 +1,10 @@
 """One replication of one variant. This is the only file of the package that runs the simulator."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -9,6 +12,8 @@ import pandas as pd
 from scenarios.planning import audit
 from scenarios.planning.cohort_source import COHORT_TOTALS, CohortSource
 from scenarios.planning.demand import KnownDemand
+from scenarios.planning.lists import list_totals
+from scenarios.planning.periods import Breakdown, PeriodTally
 from scenarios.planning.sources import Replay
 from scenarios.planning.tally import Tally
 from scenarios.planning.totals import Block, Totals
@@ -20,9 +25,13 @@ from sim.wards.flow import Flow
 from sim.wards.patients import Patients, draw_patients
 from sim.wards.plan import Plan
 from sim.wards.stays import Adjust
-from sim.wards.tables import visits_table
+from sim.wards.tables import referrals_table, visits_table
 
-MAX_MIDNIGHTS = 200
+if TYPE_CHECKING:
+    # It loads numba, which a run that has no use for it need not wait for.
+    from scenarios.planning.queue_control import PlainQueues
+
+MAX_WARD_NIGHTS = 200_000
 AUDITED_REPLICATIONS = 2
 
 
@@ -35,8 +44,18 @@ class Run:
     sources: Mapping[str, Replay | CohortSource]
     census: pd.DataFrame | None
     demand: KnownDemand
+    breakdowns: tuple[Breakdown, ...] = ()
+    goal_days: Mapping[str, float] = field(default_factory=dict)
+    """By waiting list, the day by which it must meet its standard."""
+    detailed: bool = True
+    """Whether to keep the percentiles and the midnights, which a search can do without."""
+    plain_queues: "PlainQueues | None" = None
+    extra_draws: int = 0
+    """How many further sets of patients are drawn for the plain queues alone."""
     adjust: Adjust | None = None
     """Changes the stays that are drawn from fitted models."""
+    scope: tuple[str | int, ...] = ()
+    """Gives a run random numbers of its own."""
 
     def patients(self, streams: Streams) -> tuple[Patients, Array]:
         """One replication's patients, and the totals of its cohorts."""
@@ -56,16 +75,24 @@ class Run:
         patients, cohort_totals = self.patients(streams)
         return simulate_flow(self.plan, patients), cohort_totals
 
-    def visits(self, streams: Streams) -> pd.DataFrame:
-        """One replication's table of visits."""
+    def tables(self, streams: Streams) -> dict[str, pd.DataFrame]:
+        """One replication's table of visits and, if there are waiting lists, of referrals."""
         flow, _ = self.flow(streams)
-        return visits_table(self.plan, flow)
+        tables = {"visits": visits_table(self.plan, flow)}
+        if flow.referrals:
+            tables["referrals"] = referrals_table(self.plan, flow)
+        return tables
+
+    @property
+    def changes_through_time(self) -> bool:
+        """Whether one day can differ from another in law."""
+        return not (self.demand.steady and all(len(bay.times) == 1 for bay in self.plan.bays))
 
     def midnights(self) -> Array:
         """The days at whose start a run that changes through time is looked at."""
-        if self.demand.steady and all(len(bay.times) == 1 for bay in self.plan.bays):
+        if not (self.detailed and self.changes_through_time):
             return np.empty(0)
-        step = int(self.plan.days // MAX_MIDNIGHTS) + 1
+        step = math.ceil(self.plan.days * len(self.plan.units) / MAX_WARD_NIGHTS)
         if step % 7 == 0:
             # A step of whole weeks would show one weekday only.
             step += 1
@@ -73,13 +100,32 @@ class Run:
 
     def __call__(self, streams: Streams) -> dict[str, Array]:
         """The `key` and `value` of each of one replication's totals."""
-        flow, cohort_totals = self.flow(streams)
-        tally = Tally(self.plan, flow, self.demand)
+        streams = streams.within(*self.scope)
+        patients, cohort_totals = self.patients(streams)
+        tally = Tally(self.plan, simulate_flow(self.plan, patients), self.demand)
+        midnights = self.midnights()
         parts = [
             Totals.of(Block.FINISHED, np.ones(1)),
             Totals.of(Block.COHORT, cohort_totals),
-            *tally.totals(list(self.targets.values()), self.midnights()),
+            *tally.totals(list(self.targets.values())),
+            *list_totals(self.plan, tally.flow, self.goal_days, midnights),
+            *self._by_period(tally),
         ]
-        if streams.replication < AUDITED_REPLICATIONS:
+        if self.detailed:
+            parts += tally.occupancy()
+        if len(midnights):
+            parts += tally.at_midnights(midnights)
+        if self.plain_queues:
+            others = (self.patients(streams.within("control", draw))[0] for draw in range(self.extra_draws))
+            parts.append(Totals.of(Block.PLAIN_QUEUE, self.plain_queues.controls(patients, others)))
+        if self.detailed and streams.replication < AUDITED_REPLICATIONS:
             parts.append(Totals.of(Block.AUDIT, audit.breaches(tally)))
         return Totals.join(parts)._asdict()
+
+    def _by_period(self, tally: Tally) -> Iterator[Totals]:
+        period_tally = functools.cache(functools.partial(PeriodTally, tally))
+        for position, breakdown in enumerate(self.breakdowns):
+            target = self.targets.get(breakdown.measure.partition(".")[2])
+            periods = period_tally(breakdown.edges, breakdown.group)
+            totals = [*periods.ratio(breakdown, target), periods.extra_work]
+            yield Totals.of(Block.PERIOD, np.reshape(totals, (3, -1)), 3 * position)

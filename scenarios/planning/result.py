@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,13 +12,14 @@ from scenarios.execution.runner import Runner, Task
 from scenarios.planning import overload
 from scenarios.planning.estimates import Estimate
 from scenarios.planning.intervals import Interval, intervals
-from scenarios.planning.measures import OF_FULL_WARDS, OF_QUEUES, Key, describe, impossible
+from scenarios.planning.measures import OF_QUEUES, Key, highest, impossible
 from scenarios.planning.parameter_uncertainty import MAX_REDRAWN, ParameterDraws, Redrawn
 from scenarios.planning.replication import Run
 from scenarios.planning.summary import Summary
 from scenarios.planning.totals import BLOCK, BatchSums, Block, Count
 from sim.core.errors import InputError
 from sim.core.spec import Array
+from sim.models.wards.list_theory import expected_list_size, has_exact_law
 from sim.models.wards.theory import Exact, SteadyState, changing_demand
 
 
@@ -97,31 +98,54 @@ class Result:
     def unsettled(self) -> dict[str, str]:
         """The wards that have no steady state: "overloaded", or in "gridlock"."""
         plan = self.run.plan
-        reasons = dict.fromkeys(
-            [*sorted(overload.overloaded(plan)), *self._with_growing_queues()], "overloaded"
-        )
+        certain, possible = overload.overload(plan)
+        reasons = dict.fromkeys(sorted(certain | self._seen_to_be_overloaded(possible)), "overloaded")
         reasons |= dict.fromkeys(np.flatnonzero(self.sums.row(Block.GRIDLOCK, 0).any(axis=1)), "gridlock")
         return {plan.wards[w]: reason for w, reason in reasons.items()}
 
-    def _with_growing_queues(self) -> list[int]:
-        """Blocking, shared beds and tables of arrivals can overload a ward in ways that no formula shows."""
+    def _seen_to_be_overloaded(self, possible: set[int]) -> set[int]:
+        """Blocking, shared beds and tables of arrivals can overload a ward in ways that no formula shows.
+
+        Its queue then never clears. Unless the flows give grounds to expect that, the queue must also grow.
+        """
         plan = self.run.plan
-        if self.run.census is not None or any(source.surges for source in plan.network.arrivals.values()):
-            return []
         counts = self.summary.counts[:, : len(plan.wards)]
-        growth = self.summary.plain(counts[Count.waiting_at_end] - counts[Count.waiting_midway])
-        never_clears = counts[Count.never_cleared].mean(axis=-1) > 0.5
-        growing = (growth.value > 1.5 * growth.margin) & never_clears & overload.keeps_everyone(plan).T
-        return np.flatnonzero(growing.any(axis=1)).tolist()
+        requests = counts[Count.requests].mean(axis=-1) * overload.keeps_everyone(plan).T
+        never_cleared = np.sum(counts[Count.never_cleared].mean(axis=-1) * requests, axis=1)
+        never_clears = set(np.flatnonzero(never_cleared > requests.sum(axis=1) / 2).tolist())
+        if self.run.census is not None or any(source.surges for source in plan.network.arrivals.values()):
+            # A queue can also grow for a while because of these.
+            return never_clears & possible
+        growth = self.summary.plain((counts[Count.waiting_at_end] - counts[Count.waiting_midway]).sum(axis=1))
+        return never_clears & (possible | set(np.flatnonzero(growth.value > 1.5 * growth.margin).tolist()))
 
     @cached_property
     def estimates(self) -> dict[Key, Estimate]:
+        """Every mean and share, of the whole period and of its windows."""
+        return self.summary.estimates()
+
+    def has(self, ward: str, measure: str) -> bool:
+        """Whether a ward, pool or list has this measure."""
+        return Key(ward, None, measure) in self.estimates
+
+    def _reported(self, key: Key) -> Estimate:
         """A queue that has no steady state gets no mean: that would only measure the length of the run."""
-        estimates = self.summary.estimates()
-        for ward, group, measure in estimates:
-            if ward in self.unsettled and measure in OF_QUEUES:
-                estimates[ward, group, measure] *= math.nan
-        return estimates
+        estimate = self.estimates[key]
+        if key.ward in self.unsettled and key.measure in OF_QUEUES and not key.window:
+            return estimate * math.nan
+        if key.measure in self._certain.get(key.ward, ()):
+            return replace(estimate, seen=math.inf)
+        return estimate
+
+    @cached_property
+    def _certain(self) -> dict[str, set[str]]:
+        """By ward, the measures of events that cannot happen there."""
+        network = self.run.plan.network
+        certain = {ward: set(impossible(network, ward)) for ward in network.wards}
+        for name, target in self.run.targets.items():
+            if target.event == "admitted" and certain.get(target.ward, set()) >= {"p_wait", "p_turned_away"}:
+                certain[target.ward].add(f"p_met.{name}")
+        return certain
 
     @cached_property
     def exact(self) -> dict[tuple[str, str], Exact]:
@@ -138,7 +162,11 @@ class Result:
             for w in np.flatnonzero(~plan.traffic.onward.any(axis=(0, 1))).tolist():
                 demand = changing_demand(plan.traffic, plan.intensities, w, plan.days, plan.warm_up)
                 found[plan.wards[w], "demand"] = Exact(demand, "M(t)/G/∞")
-        return {key: exact for key, exact in found.items() if (key[0], None, key[1]) in self.estimates}
+        for name in plan.network.waiting_lists:
+            if run.census is None and has_exact_law(plan.network, name):
+                (size,) = expected_list_size(plan.network, name, np.array([plan.days]), plan.warm_up)
+                found[name, "list_size"] = Exact(size, "a queue with bulk service")
+        return {key: exact for key, exact in found.items() if self.has(*key)}
 
     def _effects(self, keys: Sequence[Key]) -> Array:
         assert self.draws
@@ -149,32 +177,22 @@ class Result:
     def intervals(self) -> dict[Key, Interval]:
         """Every estimate with its interval."""
         keys = list(self.estimates)
-        measures = [measure for _, _, measure in keys]
         parameter_se: Array | float = math.nan
         if self.draws and self.input_effects:
             parameter_se = self.draws.standard_error(self._effects(keys))
-        is_share = [describe(measure).unit == "share" and measure != "utilisation" for measure in measures]
-        highest = np.where(is_share, 1, math.inf)
-        found = intervals(
-            list(self.estimates.values()), parameter_se, 0, highest, np.isin(measures, OF_QUEUES)
-        )
-        cannot_happen = {ward: impossible(self.run.plan.network, ward) for ward in self.run.plan.wards}
-        for row, (ward, group, measure) in enumerate(keys):
-            if found[row].high == 0 and measure in OF_FULL_WARDS and measure not in cannot_happen[ward]:
-                # The rule of three: what never happened here may still happen.
-                bound = min(3 / (self.estimates[ward, group, "arrivals"].value * self.sums.sizes.sum()), 1)
-                found[row] = found[row]._replace(high=bound, overall_high=bound)
+        tops = np.array([highest(key.measure) for key in keys])
+        found = intervals([self._reported(key) for key in keys], parameter_se, 0, tops, self.sums.sizes.sum())
         return dict(zip(keys, found, strict=True))
 
     def interval(self, ward: str, measure: str, group: str | None = None) -> Interval:
         """One estimate with its interval, all NaN if the ward has no such measure."""
-        return self.intervals.get((ward, group, measure), Interval())
+        return self.intervals.get(Key(ward, group, measure), Interval())
 
     def changes(self, base: "Result") -> dict[Key, Interval]:
         """Each measure's difference from `base`, replication by replication."""
-        keys = [key for key in self.estimates if key in base.estimates]
+        keys = [key for key in self.estimates if key in base.estimates and not key.window]
         parameter_se: Array | float = math.nan
         if self.draws and self.input_effects and base.input_effects:
             parameter_se = self.draws.standard_error(self._effects(keys) - base._effects(keys))
-        found = intervals([self.estimates[key] - base.estimates[key] for key in keys], parameter_se)
+        found = intervals([self._reported(key) - base._reported(key) for key in keys], parameter_se)
         return dict(zip(keys, found, strict=True))

@@ -1,85 +1,116 @@
-"""The fewest beds that meet a goal, and the trade-off around that number."""
+"""The search for beds: from a first guess to a plan that fresh random numbers have confirmed."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from scenarios.planning.advice import Adviser, GoalAdvice, Reading, WardAdvice
+from scenarios.planning.bed_problem import BedNumbers, BedProblem
 from scenarios.planning.experiment import Experiment
-from scenarios.planning.goals import Goal
+from scenarios.planning.goals import BedSearch, Goal
 from scenarios.planning.intervals import Interval
-from scenarios.planning.measures import describe
+from scenarios.planning.optimisation import NEAR, BedOptimiser
 from scenarios.planning.result import Result
+from scenarios.planning.totals import Count
+from scenarios.planning.trials import Trial, Trials
 from scenarios.planning.variant import Variant
 from scenarios.planning.what_ifs import BASE
+from sim.core.spec import Array
 from sim.models.wards.beds import MAX_BEDS
-from sim.models.wards.traffic import erlang_b
-
-NEIGHBOURS, MOST_NEIGHBOURS = 2, 8
 
 
 @dataclass(frozen=True)
 class Search:
-    """`beds` is None if no number meets the goal. The uncertainty allows any from `fewest` to `most`."""
+    """The outcome of a search in one what-if."""
 
-    what_if: str
-    ward: str
-    goal: Goal
-    beds: int | None
-    fewest: int | None
-    most: int | None
-    curve: dict[int, Result]
-
-    def at(self, beds: int) -> Interval:
-        return self.curve[beds].interval(self.ward, self.goal.measure, self.goal.group)
-
-
-def _first_guess(goal: Goal, load: float) -> int:
-    if goal.measure == "utilisation":
-        return math.ceil(load / goal.level)
-    risk = min(goal.level, 1 - goal.level) if describe(goal.measure).unit == "share" else 0.05
-    beds = int(load * (1 - risk))
-    while erlang_b(beds, load) > risk:
-        beds += 1 + int(load**0.5 / 8)
-    return beds
+    wards: dict[str, WardAdvice]
+    variant: Variant
+    """The what-if with the beds that were found."""
+    confirmation: Result | None
+    """Its run on fresh random numbers. None if no ward's goals can be met."""
+    warm_up_needed: float = 0
+    """What those beds call for, if the warm-up was not the search's to choose."""
+    results: Sequence[Result] = ()
+    """Every run that it kept."""
 
 
-def find_beds(experiment: Experiment, name: str, variant: Variant, ward: str, goal: Goal) -> Search:
-    """Gallop from a guess, then bisect. On common random numbers, more beds do not do worse."""
-    curve: dict[int, Result] = {}
-    key = (ward, goal.group if len(variant.arrivals) > 1 else None, goal.measure)
-    goal = goal.replace(**{"class": key[1]})
+def find_beds(
+    experiment: Experiment, given: Result, variant: Variant, goals: Sequence[tuple[str, Goal]], name: str
+) -> Search:
+    """The best beds for the wards that have `goals`. `given` is the variant's result with its own beds."""
+    aim = experiment.horizon.questions.bed_search
+    problem = BedProblem(variant, goals, given.run.plan)
+    loads = problem.loads(given)
+    start = problem.first_guess(loads)
+    most = np.minimum(2 * np.array(start) + 10 * np.ceil(loads).astype(int) + 50, MAX_BEDS)
+    if aim.total is not None:
+        start, most = _split(aim.total, start, problem.fewest), np.full(len(start), aim.total)
+    experiment = experiment.fitted_to(problem.with_beds(start))
+    trials = Trials(experiment, name, problem, _visits(given, experiment))
+    hopeless = {} if aim.total is not None else _beyond_reach(trials, start, tuple(most.tolist()))
+    if hopeless:
+        others = [(ward, goal) for ward, goal in goals if ward not in hopeless]
+        rest = find_beds(experiment, given, variant, others, name) if others else Search({}, variant, None)
+        advice = rest.wards | hopeless
+        return replace(rest, wards={ward: advice[ward] for ward in problem.wards})
 
-    def meets(beds: int, end: str = "estimate") -> bool:
-        result = curve[beds] = experiment.result(
-            f"{name}, {beds} beds in {ward}", variant.with_beds({ward: beds})
-        )
-        result = result if end == "estimate" else result.with_input_effects(experiment.runner)
-        return ward not in result.unsettled and goal.met_by(
-            getattr(result.interval(ward, goal.measure, goal.group), end)
-        )
+    radius = np.maximum(np.ceil(np.sqrt(loads)).astype(int), NEAR)
+    rough = BedOptimiser(trials, aim, most).improve(start, trials.few, radius)
+    # The beds that were found may be fuller, and so slower to settle, than the first guess.
+    longer = experiment.lengthened_for(problem.with_beds(rough.beds))
+    if longer is not experiment:
+        trials = Trials(longer, f"{name}, with a longer warm-up", problem, _visits(given, longer))
+    optimiser = BedOptimiser(trials, aim, most)
+    plan = optimiser.confirmed(optimiser.improve(rough.beds, trials.all, np.full(len(start), NEAR)))
+    return _advised(trials, plan, aim, loads, show_curve=name == BASE)
 
-    demand = experiment.result(name, variant).interval(ward, "demand").estimate
-    load = demand if demand > 0 else 0
-    floor = sum(variant.wards[ward].ring_fenced.values())
-    guess = min(max(_first_guess(goal, load), floor), MAX_BEDS)
-    ceiling = min(2 * guess + 10 * math.ceil(load) + 50, MAX_BEDS)
-    failing, meeting, step = floor - 1, ceiling + 1, 1
-    while meeting - failing > 1:
-        beds = guess if failing < guess < meeting else (failing + meeting) // 2
-        failing, meeting = (failing, beds) if meets(beds) else (beds, meeting)
-        guess, step = min(beds - step if meeting == beds else beds + step, ceiling), 2 * step
-    if meeting > ceiling:
-        return Search(name, ward, goal, None, None, None, dict(sorted(curve.items())))
 
-    hopeful, cautious = ("overall_low", "overall_high")[:: 1 if goal.at_least is None else -1]
-    stride, shown = 1 + int(load**0.5 / 6), NEIGHBOURS if name == BASE else 0
-    below = range(meeting - 1, floor - 1, -stride)[:MOST_NEIGHBOURS]
-    above = range(meeting, MAX_BEDS + 1, stride)[:MOST_NEIGHBOURS]
-    fewest = next((beds + 1 for beds in below if not meets(beds, hopeful)), None)
-    most = next((beds for beds in above if meets(beds, cautious)), None)
-    for beds in [*below[: shown + 1], *above[: shown + 1]]:
-        meets(beds, hopeful)
-    if fewest is None and len(below) < MOST_NEIGHBOURS:
-        fewest = floor
-    if experiment.lacks_a_mean(curve[meeting]):
-        fewest = most = None
-    return Search(name, ward, goal, meeting, fewest, most, dict(sorted(curve.items())))
+def _visits(given: Result, experiment: Experiment) -> float:
+    """About how many visits one replication has, with its warm-up."""
+    requests = given.summary.counts[Count.requests].mean(axis=-1).sum()
+    return float(requests * (1 + experiment.horizon.warm_up / given.run.plan.days))
+
+
+def _split(total: int, guess: BedNumbers, fewest: Array) -> BedNumbers:
+    """`total` beds, with those to spare shared in proportion to a guess."""
+    wanted = np.cumsum(np.maximum(guess - fewest, 1e-9))
+    shares = np.diff(np.round((total - fewest.sum()) * wanted / wanted[-1]), prepend=0)
+    return tuple((fewest + shares.astype(int)).tolist())
+
+
+def _beyond_reach(trials: Trials, start: BedNumbers, most: BedNumbers) -> dict[str, WardAdvice]:
+    """The wards that miss a goal even when every searched ward has far more beds than it can use."""
+    problem = trials.problem
+    if trials.of(start, trials.few).meets_goals or trials.of(most, trials.few).meets_goals:
+        return {}
+    trial, result = trials.of(most, trials.all), trials.results[most]
+    hopeless = {}
+    for w, ward in enumerate(problem.wards):
+        row = int(np.argmax(np.where(problem.own[:, w], trial.excess, -math.inf)))
+        if trial.excess[row] > 0:
+            goal, key = problem.requirements[row].goal, problem.requirements[row].key
+            beds = int(np.max(np.compress(problem.of_ward[w], most)))
+            interval = result.intervals.get(key, Interval())
+            reading = Reading(beds, key, interval, False, ward not in trial.unsettled, result)
+            advice = GoalAdvice(goal, reading, Interval(), {beds: reading})
+            hopeless[ward] = WardAdvice(ward, None, None, None, [advice], {})
+    return hopeless
+
+
+def _advised(trials: Trials, plan: Trial, aim: BedSearch, loads: Array, show_curve: bool) -> Search:
+    experiment, problem = trials.experiment, trials.problem
+    fresh = trials.confirmations[plan.beds].with_input_effects(experiment.runner)
+    steps = [-1]
+    if show_curve and len(problem.choices) == 1:
+        stride = 1 + int(math.sqrt(loads[0]) / 6)
+        steps += [-1 - stride, -1 - 2 * stride, stride, 2 * stride]
+    adviser = Adviser(trials, plan, fresh)
+    wards = {ward: adviser.ward(w, steps) for w, ward in enumerate(problem.wards)}
+    if experiment.lacks_a_mean(fresh) or aim.total is not None:
+        wards = {ward: replace(advice, fewest=None, most=None) for ward, advice in wards.items()}
+    variant = problem.with_beds(plan.beds)
+    kept = [*trials.results.values(), *trials.confirmations.values()]
+    results = [result for result in kept if result is fresh or result.failures]
+    return Search(wards, variant, fresh, experiment.warm_up_lacking(variant), results)

@@ -48,7 +48,7 @@ class Replay:
     def read(cls, file: DataFile, network: Pathway) -> "Replay":
         """The file's `time`, and any `los` and covariates that the network's stays need."""
         covariates = covariates_read(network)
-        rows = file.read({"time": "time"}, {"los": "number", **covariates})
+        rows = file.read({"time": "time"}, {"los": "duration", **covariates})
         _refuse_gaps(rows, ["time", *covariates])
         table = rows.frame
         if "los" in table:
@@ -84,7 +84,8 @@ class Census(DataFile):
     """The patients present on day 0: a file, or the days that each has spent, by ward and class."""
 
     file: str = ""
-    """A file with a row for each patient: `days` so far, and `ward`, `class` and `waiting` if needed."""
+    """A file with a row for each patient: `days` so far or the date of `admission`, and `ward`, `class` and
+    `waiting` if needed."""
     days: dict[str, dict[str, tuple[NonNegative, ...]]] = Field(default_factory=dict)
     """In place of a file: by ward and class, the days that each patient has spent so far."""
 
@@ -109,10 +110,21 @@ class Census(DataFile):
     def _read_table(self, network: Pathway) -> pd.DataFrame:
         covariates = covariates_read(network)
         optional: dict[str, ColumnType] = {"ward": "label", "class": "label", "waiting": "any"}
-        rows = self.read({"days": "number"}, optional | covariates)
-        _refuse_gaps(rows, ["days", "ward", "class", *covariates])
+        optional |= {"days": "number", "previous": "label"}
+        rows = self.read({}, optional | covariates | {"admission": "time"})
+        if "days" not in rows.frame and "admission" not in rows.frame:
+            remedy = (
+                "Add `days`, the days spent so far, or `admission`, its date; or name yours in `columns`."
+            )
+            raise InputError("nothing says how long each patient has been in.", remedy, file=self.file)
+        _refuse_gaps(rows, ["days" if "days" in rows.frame else "admission", "ward", "class", *covariates])
         table = rows.frame.copy()
-        rows.refuse(table["days"] < 0, "'days' is {}.", "Give the days so far, from 0 up.", showing="days")
+        if "days" in table:
+            rows.refuse(
+                table["days"] < 0, "'days' is {}.", "Give the days so far, from 0 up.", showing="days"
+            )
+        else:
+            table["days"] = self._days_since_admission(rows, network.start)
         if "ward" in table:
             table["ward"] = _as_spelt_in_scenario(rows, "ward", network.wards)
         if "class" in table:
@@ -122,6 +134,18 @@ class Census(DataFile):
             table["waiting"] = words.str.casefold().str.removesuffix(".0").map(YES_OR_NO)
             rows.refuse(table["waiting"].isna(), "'waiting' is {}.", "Write yes or no.", showing="waiting")
         return table
+
+    def _days_since_admission(self, rows: Rows, start: datetime.date | None) -> pd.Series:
+        """Somebody who came in on day 0 itself, before the census was taken, has just arrived."""
+        admission = rows.frame["admission"]
+        if admission.dtype.kind != "M":
+            raise InputError("'admission' holds no dates.", "Give dates, or a column `days`.", file=self.file)
+        if start is None:
+            remedy = "Add `start`, the date of the census, at the top of the scenario."
+            raise InputError("the census has dates of admission.", remedy, file=self.file)
+        days = (pd.Timestamp(start) - admission) / pd.Timedelta(days=1)
+        rows.refuse(days <= -1, f"the admission is after {start}, day 0.", "Correct it, or change `start`.")
+        return days.clip(lower=0)
 
 
 def _as_spelt_in_scenario(rows: Rows, column: str, names: Collection[str]) -> pd.Series:

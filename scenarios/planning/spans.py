@@ -41,6 +41,22 @@ def open_at(starts: Array, ends: Array, group: Array, groups: int, times: Array)
     return np.cumsum((opened - closed).reshape(groups, width), axis=1)[:, :-1]
 
 
+def days_open(starts: Array, ends: Array, group: Array, groups: int, edges: Array) -> Array:
+    """By group, the days for which its spans are open between each of `edges` and the next."""
+    width = len(edges) + 1
+
+    def days_since(times: Array) -> Array:
+        times = np.minimum(times, edges[-1])
+        cells = group * width + np.searchsorted(edges, times)
+        counts = np.bincount(cells, minlength=groups * width).reshape(groups, width).cumsum(axis=1)
+        sums = np.bincount(cells, times, groups * width).reshape(groups, width).cumsum(axis=1)
+        return np.asarray(counts[:, :-1] * edges - sums[:, :-1])
+
+    days = np.diff(days_since(starts) - days_since(ends))
+    # Sums over the whole run leave a trace of rounding in a window that has no span.
+    return np.where(days > 1e-6, days, 0)
+
+
 def split_by(group: Array, groups: int) -> list[Array]:
     """The positions of each group's members, in order."""
     order = np.argsort(group.astype(np.uint16), kind="stable")

@@ -1,13 +1,16 @@
 """The findings as tables, which a scenario writes as CSV files."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from scenarios.planning import search_tables
 from scenarios.planning.findings import Findings
 from scenarios.planning.intervals import Interval, intervals
+from scenarios.planning.measures import EVERYWHERE
 from scenarios.planning.result import Result
 from scenarios.planning.totals import Block
 from scenarios.planning.what_ifs import BASE
@@ -21,44 +24,33 @@ KEYS = ["ward", "class", "measure"]
 
 def measures(result: Result) -> pd.DataFrame:
     """Every measure by ward and class. The class is missing for all classes together."""
-    found = dict(result.intervals)
+    found = {key: interval for key, interval in result.intervals.items() if not key.window}
     for key, (level, low, high) in result.summary.quantiles().items():
         found[key] = Interval(level, low, high, overall_low=low, overall_high=high)
     places = {place: position for position, place in enumerate(dict.fromkeys(key[:2] for key in found))}
     rows = []
-    for ward, group, measure in sorted(found, key=lambda key: places[key[:2]]):
-        exact = None if group else result.exact.get((ward, measure))
-        rows.append((ward, group, measure, *found[ward, group, measure], *(exact or (math.nan, None))))
+    for key in sorted(found, key=lambda key: places[key[:2]]):
+        exact = None if key.group else result.exact.get((key.ward, key.measure))
+        rows.append((*key[:3], *found[key], *(exact or (math.nan, None))))
     return pd.DataFrame(rows, columns=[*KEYS, *Interval._fields, "exact", "law"])
 
 
 def changes(result: Result, base: Result) -> pd.DataFrame:
     """A what-if less the base case, paired."""
-    rows = [(*key, *change) for key, change in result.changes(base).items()]
+    rows = [(*key[:3], *change) for key, change in result.changes(base).items()]
     return pd.DataFrame(rows, columns=[*KEYS, *Interval._fields])
 
 
-def trade_off(findings: Findings) -> pd.DataFrame:
-    """The goal's measure at each number of beds that a search tried."""
-    rows = []
-    for search in findings.searches:
-        ward, goal = search.ward, search.goal
-        for beds, result in search.curve.items():
-            found = search.at(beds)
-            exact = None if goal.group else result.exact.get((ward, goal.measure))
-            rows.append(
-                {
-                    "what_if": search.what_if,
-                    "ward": ward,
-                    "beds": beds,
-                    "measure": goal.measure,
-                    **found._asdict(),
-                    "exact": exact.value if exact else math.nan,
-                    "meets_goal": ward not in result.unsettled and goal.met_by(found.estimate),
-                    "occupancy": result.interval(ward, "occupancy").estimate,
-                    "cost": result.interval(ward, "cost").estimate,
-                }
-            )
+def periods(result: Result) -> pd.DataFrame:
+    """The measures by month, and those that goals ask for by week or by night."""
+    plan = result.run.plan
+    rows = [
+        {"ward": key.ward, "class": key.group, "measure": key.measure}
+        | search_tables.window_columns(key.window, plan)
+        | found._asdict()
+        for key, found in result.intervals.items()
+        if key.window and key.ward in plan.wards
+    ]
     return pd.DataFrame(rows)
 
 
@@ -83,23 +75,42 @@ def demand(result: Result) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["ward", "beds", *simulated, "erlang_b", "poisson", "erlang_c"])
 
 
+def _day_by_day(result: Result, block: Block, position: int, mean: str) -> dict[str, Any]:
+    """The columns of a count at each midnight: the day, its date, and the count's mean and percentiles."""
+    days, start = result.run.midnights(), result.run.plan.network.start
+    columns: dict[str, Any] = {"day": days}
+    if start:
+        columns["date"] = np.datetime_as_string(np.datetime64(start) + days.astype(int))
+    shares = result.midnights.table(block, range(position * len(days), (position + 1) * len(days)))[..., 0]
+    at_most = np.cumsum(shares, axis=1)
+    columns[mean] = shares @ np.arange(shares.shape[1])
+    return columns | {name: np.argmax(at_most >= p - 1e-9, axis=1) for name, p in PERCENTILES.items()}
+
+
 def daily(result: Result) -> pd.DataFrame:
     """Beds in use at midnight, over replications, where the run changes through time."""
     plan, days = result.run.plan, result.run.midnights()
     if not len(days):
         return pd.DataFrame()
+    beds = np.array([unit.beds[np.searchsorted(unit.times, days, "right") - 1] for unit in plan.unit_plans])
+    queues = result.midnights.table(Block.MIDNIGHT_QUEUE, range(len(plan.units)), len(days))[..., 0]
+    beds, queues = np.vstack([beds, beds.sum(axis=0)]), np.vstack([queues, queues.sum(axis=0)])
     tables = []
-    for u, unit in enumerate(plan.units):
-        bays = [bay for bay in plan.bays if bay.unit == u]
-        beds = sum(bay.beds[np.searchsorted(bay.times, days, "right") - 1] for bay in bays)
-        rows = range(u * len(days), (u + 1) * len(days))
-        shares = result.midnights.table(Block.MIDNIGHT_OCCUPANCY, rows)[..., 0]
-        at_most = np.cumsum(shares, axis=1)
-        table = {"ward": unit, "day": days, "beds": beds, "occupancy": shares @ np.arange(shares.shape[1])}
-        table |= {name: np.argmax(at_most >= p - 1e-9, axis=1) for name, p in PERCENTILES.items()}
-        table["queue"] = result.midnights.row(Block.MIDNIGHT_QUEUE, u, len(days))[:, 0]
-        tables.append(pd.DataFrame(table))
+    for u, unit in enumerate([*plan.units, EVERYWHERE]):
+        table = pd.DataFrame({"ward": unit, **_day_by_day(result, Block.MIDNIGHT_OCCUPANCY, u, "occupancy")})
+        table.insert(table.columns.get_loc("occupancy"), "beds", beds[u])
+        tables.append(table.assign(queue=queues[u]))
     return pd.concat(tables)
+
+
+def waiting_lists(result: Result) -> pd.DataFrame:
+    """Each list's size at midnight, and the share of it that is within the standard."""
+    tables = []
+    for position, name in enumerate(result.run.plan.network.waiting_lists):
+        table = pd.DataFrame({"list": name, **_day_by_day(result, Block.MIDNIGHT_LIST, position, "size")})
+        within = result.midnights.row(Block.MIDNIGHT_WITHIN_STANDARD, position, len(table))[:, 0]
+        tables.append(table.assign(p_within_standard=within / table["size"].where(table["size"] > 0)))
+    return pd.concat(tables) if tables else pd.DataFrame()
 
 
 def target_counts(result: Result) -> pd.DataFrame:
@@ -128,13 +139,20 @@ def all_tables(findings: Findings) -> dict[str, pd.DataFrame]:
     """By file name, the tables that have any rows. `results` has one for each what-if, ward and measure."""
     results = findings.results
     measured = _stacked({name: measures(result) for name, result in results.items()})
-    failures = [table for result in findings.experiment.results.values() for table in result.failures]
+    failures = [table for result in findings.all_results() for table in result.failures]
     what_ifs = {name: result for name, result in results.items() if name != BASE}
     tables = {
         "results": measured[measured["class"].isna()].drop(columns="class").reset_index(drop=True),
         "classes": measured.dropna(subset="class").drop(columns=["exact", "law"]).reset_index(drop=True),
         "changes": _stacked({name: changes(result, findings.base) for name, result in what_ifs.items()}),
-        "beds": trade_off(findings),
+        "recommendation": search_tables.recommendation(findings),
+        "recommended": measures(findings.recommended) if findings.recommended else pd.DataFrame(),
+        "gains": search_tables.gains(findings),
+        "beds": search_tables.trade_off(findings),
+        "calendar": search_tables.calendar(findings),
+        "slots": search_tables.slots(findings),
+        "periods": _stacked({name: periods(result) for name, result in results.items()}),
+        "waiting_list": _stacked({name: waiting_lists(result) for name, result in results.items()}),
         "demand": _stacked({name: demand(result) for name, result in results.items()}),
         "daily": _stacked({name: daily(result) for name, result in results.items()}),
         "target_counts": _stacked({name: target_counts(result) for name, result in results.items()}),

@@ -39,14 +39,26 @@ class Block(enum.IntEnum):
     """One row: by ward, 1 if it ended in gridlock."""
     BUSY_SPELLS = enum.auto()
     """By ward, its two control variates for long busy spells."""
+    PLAIN_QUEUE = enum.auto()
+    """By ward, its three control variates for waits."""
+    BEDS = enum.auto()
+    """By unit: its bed-days in service, and then its `EscalationTotals`."""
+    PERIOD = enum.auto()
+    """For each breakdown, a row each of numerators, denominators and controls, by ward and window."""
+    LIST = enum.auto()
+    """By waiting list and class, its totals."""
     AUDIT = enum.auto()
     """One row: by rule of the audit, the visits that broke it."""
     FINISHED = enum.auto()
     """1, so that a replication in which nothing happened still counts."""
     MIDNIGHT_OCCUPANCY = enum.auto()
-    """By unit and midnight, 1 at the number of beds in use. From here on, blocks are not kept by batch."""
+    """By unit, then all units, and midnight: 1 at the beds in use. From here on, blocks have one batch."""
     MIDNIGHT_QUEUE = enum.auto()
     """By ward, the people waiting at each midnight."""
+    MIDNIGHT_LIST = enum.auto()
+    """By waiting list and midnight, 1 at its size."""
+    MIDNIGHT_WITHIN_STANDARD = enum.auto()
+    """By waiting list, those within its standard at each midnight."""
 
 
 class Count(enum.IntEnum):
@@ -59,6 +71,10 @@ class Count(enum.IntEnum):
     waited = enum.auto()
     gave_up = enum.auto()
     waiting_days = enum.auto()
+    waited_before = enum.auto()
+    """The days that those in a census had already waited."""
+    cancelled = enum.auto()
+    from_lists = enum.auto()
     bed_days = enum.auto()
     blocked_days = enum.auto()
     waiting_at_end = enum.auto()
@@ -99,22 +115,24 @@ class BatchSums:
     """Totals by key. Replication r is added to batch r modulo `batches`, which bounds the memory."""
 
     def __init__(self, batches: int = MAX_BATCHES) -> None:
+        self._batches = batches
         self._keys = np.empty(0, int)
-        self._sums = np.zeros((0, batches))
+        self._sums = np.zeros((0, 0))
         self._sizes = np.zeros(batches)
 
     def add(self, rows: pd.DataFrame, replications: Array) -> None:
         """Fold in the `replication`, `key` and `value` of these replications."""
-        batches = len(self._sizes)
+        np.add.at(self._sizes, replications % self._batches, 1)
+        width = np.flatnonzero(self._sizes).max(initial=0) + 1
         codes, keys = pd.factorize(rows["key"].to_numpy())
         known = np.union1d(self._keys, keys)
-        if len(known) > len(self._keys):
-            sums = np.zeros((len(known), batches))
-            sums[np.searchsorted(known, self._keys)] = self._sums
+        if (len(known), width) != self._sums.shape:
+            sums = np.zeros((len(known), width))
+            sums[np.searchsorted(known, self._keys), : self._sums.shape[1]] = self._sums
             self._keys, self._sums = known, sums
-        positions = np.searchsorted(known, keys)[codes] * batches + rows["replication"].to_numpy() % batches
+        batch = rows["replication"].to_numpy() % self._batches
+        positions = np.searchsorted(known, keys)[codes] * width + batch
         np.add.at(self._sums.reshape(-1), positions, rows["value"].to_numpy())
-        np.add.at(self._sizes, replications % batches, 1)
 
     @property
     def sizes(self) -> Array:
@@ -126,7 +144,7 @@ class BatchSums:
         first = block * BLOCK + rows.start * ROW
         low, high = np.searchsorted(self._keys, [first, first + len(rows) * ROW])
         row, column = np.divmod(self._keys[low:high] - first, ROW)
-        return row, column, self._sums[low:high, self._sizes > 0] / self.sizes
+        return row, column, self._sums[low:high, np.flatnonzero(self._sizes)] / self.sizes
 
     def table(self, block: Block, rows: range, columns: int = 1) -> Array:
         """Means by row, column and batch, for at least `columns` columns."""

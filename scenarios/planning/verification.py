@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from scenarios.checks.check import Check
 from scenarios.planning import audit
 from scenarios.planning.estimates import Estimate
 from scenarios.planning.findings import Findings
 from scenarios.planning.goals import Expected
-from scenarios.planning.measures import OF_DEMAND, describe
+from scenarios.planning.measures import OF_DEMAND, Key, describe
 from scenarios.planning.result import Result
 from scenarios.planning.summary import Summary
 from scenarios.planning.totals import Block, Count
@@ -43,7 +45,7 @@ def given_figures(findings: Findings) -> list[GivenFigure]:
     figures = []
     for expected in findings.questions.expect:
         result = findings.results[expected.what_if]
-        key = (expected.ward, None, "demand" if expected.by_beds else expected.measure)
+        key = Key(expected.ward, None, "demand" if expected.by_beds else expected.measure)
         if key not in result.estimates:
             problem = f"{expected.ward} has no {expected.measure}."
             raise InputError(problem, "Choose another measure.", key="expect")
@@ -61,17 +63,23 @@ def _comparisons(result: Result, warmed_up: bool) -> Iterator[_Comparison]:
     summary = Summary(result.run, result.sums, False)
     plain = summary.estimates()
     for (ward, measure), (truth, law) in result.exact.items():
-        if warmed_up or measure in OF_DEMAND:
+        if warmed_up or measure in (*OF_DEMAND, "list_size"):
             size = min(truth, 1 - truth) if describe(measure).unit == "share" else truth
             label = f"{ward}: {describe(measure).label.lower()}, against {law}"
-            yield _Comparison(label, plain[ward, None, measure], truth, size)
-    days = result.run.plan.days
+            yield _Comparison(label, plain[Key(ward, None, measure)], truth, size)
+    plan, days = result.run.plan, result.run.plan.days
+    for name, waiting_list in plan.network.waiting_lists.items():
+        sources = [plan.network.arrivals[group] for group in waiting_list.classes]
+        if all(source.rate is not None for source in sources):
+            truth = plan.arriving(0, days)[np.isin(plan.classes, waiting_list.classes)].sum()
+            label = f"{name}: referrals, against their rates"
+            yield _Comparison(label, plain[Key(name, None, "referrals")], truth, truth)
     for w, ward in enumerate(result.run.plan.wards):
-        if (ward, None, "demand") in plain and (ward, "demand") not in result.exact:
+        if result.has(ward, "demand") and (ward, "demand") not in result.exact:
             label = f"{ward}: beds asked for, against the laws of the stays"
             asked = summary.plain(summary.counts[Count.days_needed, w].sum(axis=0) / days)
             truth = result.run.demand.bed_days[w] / days
-            yield _Comparison(label, asked, truth, plain[ward, None, "demand"].value)
+            yield _Comparison(label, asked, truth, plain[Key(ward, None, "demand")].value)
 
 
 def checks(findings: Findings) -> list[Check]:
@@ -88,7 +96,7 @@ def checks(findings: Findings) -> list[Check]:
                 found.append(
                     Check.near(name, ours.value, truth, ours.se, tolerance=TOLERANCE * size, df=ours.df)
                 )
-    results = findings.experiment.results.values()
+    results = findings.all_results()
     for position, rule in enumerate(audit.RULES):
         breaches = [
             result.sums.row(Block.AUDIT, 0, len(audit.RULES))[position] @ result.sums.sizes

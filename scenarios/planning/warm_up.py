@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scenarios.planning.overload import keeps_everyone, overloaded
+from scenarios.planning.overload import keeps_everyone, overload
 from scenarios.planning.replication import Run
 from sim.core.spec import Array
 from sim.core.streams import Streams
@@ -32,14 +32,20 @@ class Pilot:
 
     @classmethod
     def of(cls, run: Run, seed: int) -> "Pilot":
-        """From runs on random numbers of their own."""
-        flows: list[Flow] = []
-        while len(flows) < PILOT_RUNS and sum(len(flow.patients.arrived) for flow in flows) < PILOT_PATIENTS:
-            flow, _ = run.flow(Streams(seed, len(flows), ("pilot",)))
-            flows.append(flow)
+        """From the pilot runs of one variant."""
+        flows = pilot_flows(run, seed)
         fill = _time_to_fill(flows)
         warm_up = fill + RELAXATION_TIMES * _slowest_relaxation(run.plan, flows)
         return cls(fill, min(math.ceil(warm_up), MAX_WARM_UP))
+
+
+def pilot_flows(run: Run, seed: int) -> list[Flow]:
+    """A few runs, on random numbers that no replication uses."""
+    flows: list[Flow] = []
+    while len(flows) < PILOT_RUNS and sum(len(flow.patients.arrived) for flow in flows) < PILOT_PATIENTS:
+        flow, _ = run.flow(Streams(seed, len(flows), ("pilot",)))
+        flows.append(flow)
+    return flows
 
 
 def _time_to_fill(flows: list[Flow]) -> float:
@@ -65,6 +71,17 @@ def _beds_held(plan: Plan, flow: Flow) -> Array:
     return np.bincount(wards, held, len(plan.wards)) / half
 
 
+def _longest_queue(plan: Plan, w: int) -> float:
+    """Patients who wait in another ward's bed can be no more than those beds."""
+    ward, traffic = plan.network.wards[plan.wards[w]], plan.traffic
+    if traffic.entry[:, w].any() or not ward.wait_in_bed:
+        return ward.queue_limit or math.inf
+    feeding = {
+        (g, v) for g, v in zip(*np.nonzero(traffic.onward[:, :, w]), strict=True) if (g, v) in plan.access
+    }
+    return sum(map(plan.mean_beds, {bay for at in feeding for bay in plan.access[at].bays}))
+
+
 def _slowest_relaxation(plan: Plan, flows: list[Flow]) -> float:
     """The longest relaxation time of any ward's queue, by its formula for heavy traffic."""
     wards = np.concatenate([flow.patients.ward for flow in flows])
@@ -73,7 +90,7 @@ def _slowest_relaxation(plan: Plan, flows: list[Flow]) -> float:
     squares = np.bincount(wards, stays**2, len(plan.wards))
     held = np.mean([_beds_held(plan, flow) for flow in flows], axis=0)
     queues = keeps_everyone(plan)
-    never_settle = overloaded(plan)
+    never_settle, may_never_settle = overload(plan)
     slowest = 0.0
     for w, ward in enumerate(plan.network.wards.values()):
         bays = {bay for (_, where), access in plan.access.items() if where == w for bay in access.bays}
@@ -82,7 +99,9 @@ def _slowest_relaxation(plan: Plan, flows: list[Flow]) -> float:
         if w in never_settle or not (has_queue and days[w] and 0 < beds < math.inf):
             continue
         busy = min(held[w] / beds, BUSIEST)
-        discharges = min((1 - math.sqrt(busy)) ** -2, (ward.queue_limit or math.inf) ** 2)
+        if busy == BUSIEST and w in may_never_settle:
+            continue
+        discharges = min((1 - math.sqrt(busy)) ** -2, _longest_queue(plan, w) ** 2)
         between_discharges = squares[w] / days[w] / 2 / beds
         slowest = max(slowest, discharges * between_discharges)
     return slowest

@@ -5,43 +5,62 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from scenarios.planning.variant import Variant
 from sim.core.errors import InputError, suggest
 from sim.core.keys import KeyPath, join_key, split_key, with_changes
+from sim.core.spec import ROUNDING
 
 BASE = "base"
 MAX_WHAT_IFS = 200
-NAMED = ("arrivals", "wards", "pools")
-"""The tables whose entries the user names, and for which `*` stands."""
-CHANGEABLE = (*NAMED, "exits", "census")
+CHANGEABLE = tuple(key for key in Variant.model_fields if key != "start")
+ROUTES = ("to", "next", "next_after")
 
 
 def changed(data: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of a network's `data` with a what-if's `changes`. A `*` stands for every class, ward or pool."""
+    """A copy of a network's `data` with a what-if's `changes`. A `*` stands for every name in a table."""
     dotted: dict[str, Any] = {}
     for key, value in changes.items():
         path = split_key(key)
         if path[0] not in CHANGEABLE:
             problem = f"'{key}' matches nothing that a what-if can change."
             raise InputError(problem, suggest(path[0], CHANGEABLE))
-        leaves = merged_leaves(path, value, data.get(path[0])) if len(path) == 1 else [(path, value)]
+        leaves = _merged_leaves(path, value, data.get(path[0])) if len(path) == 1 else [(path, value)]
         for leaf, inner in leaves:
             dotted |= {join_key(match): inner for match in _matches(key, leaf, data)}
     return with_changes(data, dotted)
 
 
-def merged_leaves(path: KeyPath, value: Any, present: Any) -> Iterator[tuple[KeyPath, Any]]:
+def merged(data: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of a network's `data` with the nested tables of `changes` laid over it."""
+    dotted: dict[str, Any] = {}
+    for key, value in changes.items():
+        for leaf, inner in _merged_leaves((key,), value, data.get(key)):
+            dotted |= {join_key(match): inner for match in _matches(join_key(leaf), leaf, data)}
+    return with_changes(data, dotted)
+
+
+def _merged_leaves(path: KeyPath, value: Any, present: Any) -> Iterator[tuple[KeyPath, Any]]:
     """TOML reads an unquoted `wards.acute.beds = 12` as nested tables, which must not replace all wards."""
-    both_tables = isinstance(value, dict) and isinstance(present, dict) and value
-    # Below a ward or class, a table with new keys, such as another law of stay, replaces the old one.
-    if both_tables and (len(path) < 3 or set(value) <= set(present)):
+    if path[1:] == ("*",) and isinstance(value, dict):
+        present = {}
+    if isinstance(value, dict) and isinstance(present, dict) and value and _merges(path, value, present):
         for key, inner in value.items():
-            yield from merged_leaves((*path, key), inner, present.get(key))
+            yield from _merged_leaves((*path, key), inner, present.get(key))
     else:
         yield path, value
 
 
+def _merges(path: KeyPath, value: Mapping[str, Any], present: Mapping[str, Any]) -> bool:
+    """Whether a table changes some keys of the present one. A whole route, or another law, replaces it."""
+    if len(path) < 3 or (path[2] == "classes" and len(path) < 5):
+        return True
+    shares = [share for share in value.values() if isinstance(share, int | float)]
+    is_whole_route = not set(ROUTES).isdisjoint(path[2:]) and abs(sum(shares) - 1) <= ROUNDING
+    return set(value) <= set(present) and not is_whole_route
+
+
 def _matches(key: str, path: KeyPath, data: Mapping[str, Any]) -> list[KeyPath]:
-    if path[0] not in NAMED or len(path) < 3:
+    if path[0] == "census" or not isinstance(data.get(path[0]), dict) or len(path) < 3:
         return [path]
     table, wanted, *rest = path
     names = [name for name in data[table] if wanted in (name, "*")]

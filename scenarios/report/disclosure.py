@@ -122,6 +122,9 @@ def shareable_settings(data: Any, key: str = "") -> Any:
             for name, value in data.items()
             if name != "uncertainty" and value is not None
         }
+    if key == "empirical" and isinstance(data, list):
+        # Each is some patient's stay.
+        return f"({len(data):,} lengths, withheld)"
     if isinstance(data, list):
         return [shareable_settings(item, key) for item in data]
     if isinstance(data, str) and key == "file":

@@ -84,6 +84,8 @@ class Outcome:
     """The sheets of tables.xlsx, by name."""
     people: Mapping[str, Any] = field(default_factory=dict)
     """For `results`, tables and sheets that are made from users' rows, how many people each row rests on."""
+    goals: Mapping[str, bool] | None = None
+    """For a plan, sentences on its goals and whether each is met. Green is then for these alone."""
     private: Collection[str] = ()
     """The files, by name, that tell of individuals and must not be passed on."""
 

@@ -204,7 +204,7 @@ def test_a_census_file_with_covariates_starts_the_run(tmp_path):
     arrivals = {"rate": 0, "population": {"frail": 0}}
     census = {"file": str(tmp_path / "census.csv")}
     outcome = run({"beds": 50, "stay": stay}, arrivals, census=census, days=11, replications=40)
-    daily = outcome.tables["daily"].set_index("day")
+    daily = outcome.tables["daily"].query("ward == 'w'").set_index("day")
     assert daily.loc[0, ["occupancy", "queue"]].tolist() == [50, 1]
     assert daily.loc[10, "occupancy"] == pytest.approx(50 / math.e, abs=4 * (50 * 0.233 / 40) ** 0.5)
 
@@ -244,7 +244,17 @@ def test_a_cohorts_admissions_deaths_and_programme_cost_follow_its_rates():
 
 def test_an_event_that_never_happened_still_has_an_upper_limit():
     found = run({"beds": 20, "when_full": "turn_away"}).results.set_index("measure").loc["p_turned_away"]
-    assert (found["estimate"], found["high"]) == (0, pytest.approx(3 / 3000, rel=0.1))
+    # None of 10 replications had any, and within one they could have come in a run of any length.
+    assert (found["estimate"], found["high"]) == (0, pytest.approx(1 - 0.025 ** (1 / 10)))
+    unseen = run({"beds": 20}).results.set_index("measure").loc["mean_wait"]
+    assert (unseen["estimate"], unseen["high"]) == (0, math.inf)
+
+
+def test_precision_is_not_reached_while_nothing_has_happened():
+    precision = {"ward": "w", "measure": "p_wait", "relative": 0.1, "max_replications": 50}
+    outcome = run({"beds": 20}, days=20, precision=precision)
+    assert outcome.summary["replications"] == 50
+    assert "did not reach the precision" in outcome.warnings[0]
 
 
 def test_nobody_arriving_and_odd_names_still_give_a_report(tmp_path):

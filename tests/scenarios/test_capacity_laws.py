@@ -366,7 +366,7 @@ def test_stroke_beds_reproduces_the_published_table():
 
 def test_an_interval_covers_the_mean_of_a_skewed_measure():
     averager, samples = Averager(np.ones(20)), np.random.default_rng(1).exponential(size=(4000, 20))
-    estimates = list(map(averager, samples))
-    plain, skewed = (pd.DataFrame(intervals(estimates, skewed=flag)) for flag in (False, True))
+    plain = pd.DataFrame(intervals([averager(sample) for sample in samples]))
+    skewed = pd.DataFrame(intervals([averager.ratio(sample, np.ones(20)) for sample in samples], lowest=0))
     assert plain.eval("low < 1 < high").mean() < 0.93
-    assert skewed.eval("low < 1 < high").mean() == pytest.approx(0.95, abs=0.012)
+    assert 0.95 < skewed.eval("low < 1 < high").mean() < 0.985

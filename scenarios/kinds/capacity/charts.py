@@ -8,7 +8,9 @@ import pandas as pd
 
 from scenarios.kinds.capacity.wording import Wording
 from scenarios.planning.goals import Goal
-from scenarios.planning.measures import describe
+from scenarios.planning.intervals import Interval
+from scenarios.planning.measures import Window, describe
+from scenarios.planning.what_ifs import BASE
 from scenarios.report.charts import (
     GREY,
     INK,
@@ -30,6 +32,12 @@ MAX_DATE_TICKS = 6
 DASHES: tuple[Dash, ...] = ("solid", "dashed", "dotted")
 
 
+def _case(name: object) -> str:
+    """A what-if's name, short enough for a legend."""
+    text = "Today" if name == BASE else str(name)
+    return text if len(text) < 32 else f"{text[:14]}…{text[-16:]}"
+
+
 def measure_axis(words: Wording, measure: str) -> tuple[str, float]:
     """A measure's label with its unit, and the factor to that unit."""
     label, unit = words.label(measure), describe(measure).unit
@@ -47,12 +55,13 @@ def day_axis(plan: Plan) -> Axis:
     months = pd.date_range(start, end, freq="MS")
     dates, style = (months, "%b %y") if len(months) >= 3 else (pd.date_range(start, end), "%d %b")
     shown = dates[:: math.ceil(len(dates) / MAX_DATE_TICKS)]
-    return Axis(ticks={(date.date() - start).days: date.strftime(style) for date in shown})
+    ticks = {(date.date() - start).days: date.strftime(style) for date in shown}
+    return Axis(ticks=ticks, limits=(0, plan.days))
 
 
 def trade_off(words: Wording, ward: str, goal: Goal, beds: int | None, curve: pd.DataFrame) -> Chart:
     """The goal's measure at each number of beds, with a ring round those chosen."""
-    label, factor = measure_axis(words, goal.measure)
+    label, factor = measure_axis(words, goal.measured)
     y = curve[["estimate", "low", "high", "overall_low", "overall_high"]] * factor
     marks: list[Mark] = []
     if curve["parameter_se"].notna().any():
@@ -60,10 +69,32 @@ def trade_off(words: Wording, ward: str, goal: Goal, beds: int | None, curve: pd
     marks.append(
         Points(curve["beds"], y["estimate"], low=y["low"], high=y["high"], joined=True, label="Simulated")
     )
-    marks.append(Rule(y=goal.level * factor, colour=1, dash="dashed", label="Goal"))
+    marks.append(Rule(y=goal.threshold * factor, colour=1, dash="dashed", label="Goal"))
     chosen = curve["beds"] == beds
     marks.insert(0, Points(curve["beds"][chosen], y["estimate"][chosen], size=12, hollow=True, colour=INK))
     return Chart(ward, Axis("Beds", whole=True), label, marks)
+
+
+def calendar(ward: str, plan: Plan, beds: dict[Window, int]) -> Chart:
+    """The beds of each month or week."""
+    days = [*(window.since for window in beds), list(beds)[-1].until]
+    numbers = [*beds.values(), list(beds.values())[-1]]
+    return Chart(
+        ward, day_axis(plan), Axis("Beds", whole=True), [Line(days, numbers, steps=True)], height=2.4
+    )
+
+
+def by_month(
+    words: Wording, ward: str, measure: str, plan: Plan, curves: dict[str, dict[Window, Interval | None]]
+) -> Chart:
+    """A measure in each month, with a line for each of `curves`."""
+    label, factor = measure_axis(words, measure)
+    marks = []
+    for i, (name, curve) in enumerate(curves.items()):
+        middles = [(window.since + window.until) / 2 for window in curve]
+        values = [factor * (found or Interval()).estimate for found in curve.values()]
+        marks.append(Points(middles, values, joined=True, colour=i, symbol=i, size=3, label=name))
+    return Chart(ward, day_axis(plan), Axis(label, limits=(0, None)), marks, legend="above")
 
 
 def occupancy(unit: str, in_use: pd.Series, wanted: pd.Series) -> Chart:
@@ -93,7 +124,7 @@ def fan(title: str, plan: Plan, days: pd.DataFrame, everything: pd.DataFrame) ->
 def by_what_if(title: str, plan: Plan, days: pd.DataFrame, column: str, label: str) -> Chart:
     """A column of a daily table, with a line for each what-if."""
     marks = [
-        Line(own["day"], own[column], colour=i, dash=DASHES[i % len(DASHES)], label=str(name))
+        Line(own["day"], own[column], colour=i, dash=DASHES[i % len(DASHES)], label=_case(name))
         for i, (name, own) in enumerate(days.groupby("what_if", sort=False))
     ]
     return Chart(title, day_axis(plan), label, marks, legend="above")
@@ -104,7 +135,7 @@ def compared(words: Wording, ward: str, measure: str, rows: pd.DataFrame) -> Cha
     label, factor = measure_axis(words, measure)
     places = -np.arange(len(rows))
     value, low, high = rows[["estimate", "low", "high"]].to_numpy().T * factor
-    names = [name if len(name) < 28 else f"{name[:12]}…{name[-14:]}" for name in rows["what_if"]]
+    names = [_case(name) for name in rows["what_if"]]
     marks = [
         Bars(places[:1], value[:1], width=0.6, horizontal=True, colour=GREY),
         Bars(places[1:], value[1:], width=0.6, horizontal=True),

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from scenarios.kinds.capacity import beds, charts, stress
-from scenarios.kinds.capacity.answer import answer, key_figures
+from scenarios.kinds.capacity import charts, overview, recommendation, stress
+from scenarios.kinds.capacity.answer import answer, key_figures, verdicts
 from scenarios.kinds.capacity.wording import (
     Block,
     Wording,
@@ -20,6 +20,7 @@ from scenarios.kinds.capacity.wording import (
 )
 from scenarios.planning import totals, verification
 from scenarios.planning.assessment import Assessment
+from scenarios.planning.cautions import cautions
 from scenarios.planning.findings import Findings
 from scenarios.planning.measures import EVERYWHERE, MEASURES, OF_TARGETS, impossible
 from scenarios.planning.tables import dispersion_margin, time_at_levels
@@ -28,11 +29,28 @@ from scenarios.report.outcome import Figure, Grid, Outcome, Section
 
 MAX_PANELS = 6
 MAX_BARS = 16
+MAX_ROWS_BY_CLASS = 1000
+MAX_ROWS_IN_A_SHEET = 5000
+SHEETS = {
+    "recommendation": "Recommendation",
+    "calendar": "Calendar of beds",
+    "gains": "Costs and gains",
+    "slots": "Slots",
+    "recommended": "With the plan",
+    "beds": "More beds or fewer",
+    "results": "Results",
+    "changes": "What-ifs",
+    "periods": "By period",
+    "waiting_list": "Waiting lists",
+    "classes": "By class",
+    "daily": "Day by day",
+}
 SHOWN_WHEN_SEEN = ("blocked_bed_days", "p_gridlock")
 SHOWN_ELSEWHERE = ("p_delay", "p_demand_full", "occupancy_p10", "occupancy_p90")
 COMPARED = (
     *("admissions", "p_turned_away", "p_overflow", "p_wait", "p_gave_up", "mean_wait", "occupancy"),
     *("blocked_bed_days", "p_met", "deaths", "person_years", "programme_cost", "claims_cost", "cost"),
+    *("treated", "cancellations", "list_size", "p_within_standard", "escalation_days"),
 )
 
 
@@ -56,10 +74,14 @@ class _CapacityReport:
         if not len(daily):
             return
         daily = daily[daily["what_if"].isin(daily["what_if"].unique()[:4])]
-        for ward in self.wards[:3]:
+        whole_hospital = [EVERYWHERE] if len(self.wards) > 3 else []
+        for ward in [*whole_hospital, *self.wards][:3]:
             days = rows_of(daily, ward=ward)
             by_what_if = days.groupby("what_if", sort=False)
-            panels = [charts.fan(f"{ward}: {name}", plan, own, days) for name, own in by_what_if]
+            panels = [
+                charts.fan(f"{ward}: {'today' if name == BASE else name}", plan, own, days)
+                for name, own in by_what_if
+            ]
             if days["queue"].any():
                 label = "Mean people waiting at midnight"
                 panels.append(charts.by_what_if(f"Waiting for {ward}", plan, days, "queue", label))
@@ -85,7 +107,7 @@ class _CapacityReport:
         return {
             "Ward": row.ward,
             "Measure": words.label(row.measure),
-            "Base": words.estimate(self.findings.base, row.ward, row.measure),
+            "Today": words.estimate(self.findings.base, row.ward, row.measure),
             "What if": words.estimate(self.findings.results[row.what_if], row.ward, row.measure),
             "Change": words.value(row.estimate, row.measure, "+"),
             **words.interval_columns(row, "+"),
@@ -139,13 +161,13 @@ class _CapacityReport:
                 }
                 for row in self._worth_showing(ward, own).itertuples()
             ]
-            title = f"{'All together' if ward == EVERYWHERE else ward}, over {base.run.plan.days:,.0f} days"
-            yield Grid(title, text_table(rows), folded=ward not in (*self.wards[:3], EVERYWHERE))
+            title = f"{'All together' if ward == EVERYWHERE else ward}, {words.period()}"
+            yield Grid(title, text_table(rows), folded=len(self.wards) > 1)
         yield from self._by_class()
 
     def _by_class(self) -> Iterator[Grid]:
         classes = self.table("classes", what_if=BASE)
-        if not len(classes):
+        if not 0 < len(classes) <= MAX_ROWS_BY_CLASS:
             return
         for ward, own in classes.groupby("ward", sort=False):
             shown = self._worth_showing(ward, own)
@@ -161,6 +183,8 @@ class _CapacityReport:
         for name, target in targets.items():
             share = self.words.stated(base.interval(target.ward, f"p_met.{name}"), f"p_met.{name}")
             yield prose("target_result", target=target, share=share)
+        if not base.run.demand.steady:
+            return
         yield prose("poisson_counts", margin=dispersion_margin(base))
         formats = {
             "Mean": ",.1f",
@@ -174,7 +198,8 @@ class _CapacityReport:
 
     def delay(self) -> Iterator[Block]:
         demand = self.table("demand", what_if=BASE)
-        if not len(demand):
+        of_few_steady_wards = len(self.wards) <= 3 and self.findings.base.run.demand.steady
+        if not (len(demand) and (of_few_steady_wards or self.findings.questions.expect)):
             return
         yield prose("meanings_of_delay")
         figures = verification.given_figures(self.findings)
@@ -226,16 +251,35 @@ class _CapacityReport:
         yield Grid("Each measure", table, folded=True)
 
 
+def _workbook(words: Wording, tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """The tables with their numbers as numbers, and their measures in words."""
+    sheets = {}
+    for name, title in SHEETS.items():
+        if name in tables and len(tables[name]) <= MAX_ROWS_IN_A_SHEET:
+            table = tables[name].dropna(axis=1, how="all")
+            if "measure" in table:
+                labels = {measure: words.label(measure) for measure in table["measure"].unique()}
+                table = table.assign(measure=table["measure"].map(labels))
+            sheets[title] = table.rename(columns=lambda column: column.replace("_", " ").capitalize())
+    return sheets
+
+
 def outcome(findings: Findings, purpose: str, currency: str) -> Outcome:
     """The answer, the report's sections, the tables and the checks."""
     assessment = Assessment(findings)
     words = Wording(findings, currency)
     report = _CapacityReport(findings, words, assessment.tables)
     parts = {
-        "How many beds?": beds.blocks(words, report.table("beds")),
+        "The recommendation": recommendation.recommendation(words),
+        "More beds, or fewer": recommendation.trade_offs(words, report.table("beds")),
+        "Waiting lists": recommendation.waiting_lists(
+            words, report.table("waiting_list"), report.table("slots")
+        ),
+        "Every ward": overview.every_ward(words),
+        "Month by month": overview.by_month(words),
         "Day by day": report.through_time(),
         "What if?": report.what_ifs(),
-        "The base case": report.base_case(),
+        "Today, in detail": report.base_case(),
         "Targets": report.targets(),
         "Which “delay”?": report.delay(),
         "Against the figures given": report.given(),
@@ -249,7 +293,9 @@ def outcome(findings: Findings, purpose: str, currency: str) -> Outcome:
         sections=[*(section for section in sections if section.blocks), stress.section(words, purpose)],
         key_figures=key_figures(words),
         tests=verification.checks(findings),
-        warnings=assessment.warnings,
+        goals=verdicts(words),
+        warnings=cautions(findings),
+        workbook=_workbook(words, assessment.tables),
         tables={name: table for name, table in assessment.tables.items() if name != "results"},
         summary={
             "replications": findings.experiment.replications,
@@ -257,5 +303,6 @@ def outcome(findings: Findings, purpose: str, currency: str) -> Outcome:
             "days": plan.days,
             "no_steady_state": {name: r.unsettled for name, r in findings.results.items() if r.unsettled},
             "beds_needed": assessment.beds_needed,
+            "slots_needed": assessment.slots_needed,
         },
     )

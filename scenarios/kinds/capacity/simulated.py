@@ -32,6 +32,6 @@ class CapacityScenario(Questions, Scenario):
         return outcome(findings, self.description or self.title, self.currency)
 
     def simulate(self, streams: Streams) -> dict[str, pd.DataFrame]:
-        """The visits of one replication of the base case."""
+        """The visits, and any referrals, of one replication of the base case."""
         variants = self.variants()
-        return {"visits": Horizon.of(self, variants, self.seed).run(variants[BASE]).visits(streams)}
+        return Horizon.of(self, variants, self.seed).run(variants[BASE]).tables(streams)

@@ -68,7 +68,7 @@ def _checklist(words: Wording, purpose: str) -> Grid:
         "questions": questions,
         "plan": findings.base.run.plan,
         "experiment": findings.experiment,
-        "goals": {ward: words.goal(goal) for ward, goal in questions.find_beds.items()},
+        "goals": {ward: words.goal(goal) for ward, goal in questions.goals()},
         "what_ifs": len(findings.results) - 1,
         "files": [Path(file.file).name for file in files if file and file.file],
         "controls": max(averager.controls for averager in findings.base.summary.averagers),

@@ -1,14 +1,16 @@
 """How the report names and writes the measures of one scenario."""
 
+import datetime
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
+from scenarios.planning.advice import Reading
 from scenarios.planning.findings import Findings
 from scenarios.planning.goals import Goal
-from scenarios.planning.measures import describe, impossible
+from scenarios.planning.measures import Window, describe, impossible
 from scenarios.planning.result import Result
 from scenarios.report import numbers
 from scenarios.report.outcome import Figure, Grid
@@ -30,7 +32,7 @@ def pressure(result: Result, ward: str) -> str:
 
 def served_wards(result: Result) -> list[str]:
     """The wards that have patients of their own: first those unsettled, last those that never fill."""
-    wards = [ward for ward in result.run.plan.wards if (ward, None, "arrivals") in result.estimates]
+    wards = [ward for ward in result.run.plan.wards if result.has(ward, "arrivals")]
     return sorted(
         wards, key=lambda ward: (ward not in result.unsettled, pressure(result, ward) not in PRESSURES)
     )
@@ -117,4 +119,59 @@ class Wording:
         is_share = describe(goal.measure).unit == "share"
         level = f"{goal.level * 100:g}%" if is_share else f"{goal.level:g}"
         target = self.findings.questions.targets.get(goal.measure.partition(".")[2])
-        return prose("goal", goal=goal, level=level, target=target)
+        since, until = goal.span(self._start)
+        days = {"since": since, "until": until}
+        ends = {name: self.day(day) if math.isfinite(day) else None for name, day in days.items()}
+        return prose("goal", goal=goal, level=level, target=target, **ends)
+
+    def reading(self, reading: Reading) -> str:
+        """A goal's figure with some number of beds."""
+        if not reading.settled:
+            return "no steady state"
+        return self.value(reading.interval.estimate, reading.key.measure)
+
+    def total(self, value: float, total: str, sign: str = "") -> str:
+        """One of the totals that a plan is set against today by."""
+        return self.value(round(value), "cost" if total == "cost" else "arrivals", sign)
+
+    def list_summary(self, result: Result, name: str, weeks: float) -> str:
+        """A sentence on how a waiting list ends the period."""
+        measures = ("list_size", "p_within_standard", "cancellations", "p_cancelled")
+        figures = {measure: self.estimate(result, name, measure) for measure in measures}
+        return prose("list_summary", name=name, weeks=weeks, day=self.day(result.run.plan.days), **figures)
+
+    @property
+    def _start(self) -> datetime.date:
+        return self.findings.base.run.plan.run_days.start
+
+    @property
+    def _has_dates(self) -> bool:
+        return self.findings.base.run.plan.network.start is not None
+
+    def day(self, day: float) -> str:
+        """Such as '3 January 2028', or 'day 63' in a run with no dates."""
+        if not self._has_dates:
+            return f"day {day:,g}"
+        date = self._start + datetime.timedelta(day)
+        return f"{date.day} {date:%B %Y}"
+
+    def period(self) -> str:
+        """The days that are reported."""
+        days = self.findings.base.run.plan.days
+        if self._has_dates:
+            return f"from {self.day(0)} to {self.day(max(math.ceil(days) - 1, 0))}"
+        return f"over {days:,g} days"
+
+    def window(self, window: Window | None, every: str | None) -> str:
+        """The name of a month or a week."""
+        if window is None:
+            return ""
+        if every == "week":
+            return f"the week from {self.day(window.since)}"
+        middle = self._start + datetime.timedelta((window.since + window.until) / 2)
+        if self._has_dates:
+            return f"{middle:%B %Y}"
+        several_years = self.findings.base.run.plan.days > 366
+        return (
+            f"{middle:%B} of year {middle.year - self._start.year + 1}" if several_years else f"{middle:%B}"
+        )

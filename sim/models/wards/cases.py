@@ -11,9 +11,11 @@ import numpy as np
 from sim.core.spec import Array, Spec
 from sim.models.wards.network import Pathway
 
-STEADY_ARRIVALS = frozenset({"rate", "scale", "to", "priority", "population"})
+STEADY_ARRIVALS = frozenset({"rate", "scale", "to", "priority", "population", "counted_days"})
 """A Poisson process at a constant rate."""
-TIMETABLED_ARRIVALS = STEADY_ARRIVALS | {"hourly", "weekdays", "monthly", "growth", "surges", "group_size"}
+TIMETABLED_ARRIVALS = STEADY_ARRIVALS | {
+    *("hourly", "weekdays", "monthly", "holidays", "growth", "surges", "group_size", "booked", "drift")
+}
 """Arrivals whose expected number in any period is the integral of a known rate."""
 
 CARE = frozenset({"stay", "stay_before", "next", "when_full", "overflow", "patience"})
@@ -22,10 +24,10 @@ FIXED_BEDS = CARE | {"beds", "turnaround", "costs", "queue_limit", "wait_in_bed"
 """A ward whose beds are always open, and open to all of its patients alike."""
 CALENDAR_BEDS = FIXED_BEDS | {"calendar"}
 """A ward whose open beds are known in advance."""
-ANY_BEDS = CALENDAR_BEDS | {"ring_fenced"}
+ANY_BEDS = CALENDAR_BEDS | {"ring_fenced", "escalation", "move_back"}
 """A ward whose keys decide who gets a bed and when, and not what a patient needs."""
 
-NETWORK = frozenset({"arrivals", "wards", "pools", "exits", "start"})
+NETWORK = frozenset({"arrivals", "wards", "pools", "waiting_lists", "drifts", "exits", "start"})
 
 
 def uses_only(spec: Spec, listed: Collection[str], among: type[Spec] | None = None) -> bool:
@@ -46,17 +48,18 @@ def stays_follow_their_laws(network: Pathway) -> bool:
 
 def timetabled_classes(network: Pathway) -> Array:
     """By class, whether the expected number of its arrivals in any period is known."""
+    listed = {group for waiting_list in network.waiting_lists.values() for group in waiting_list.classes}
     return np.array(
         [
-            arrivals.rate is not None and uses_only(arrivals, TIMETABLED_ARRIVALS)
-            for arrivals in network.arrivals.values()
+            arrivals.rate is not None and group not in listed and uses_only(arrivals, TIMETABLED_ARRIVALS)
+            for group, arrivals in network.arrivals.items()
         ]
     )
 
 
 def has_steady_arrivals(network: Pathway) -> bool:
     """Whether every class arrives as a Poisson process at a constant rate."""
-    return all(
+    return not network.waiting_lists and all(
         arrivals.rate is not None and uses_only(arrivals, STEADY_ARRIVALS)
         for arrivals in network.arrivals.values()
     )
