@@ -236,10 +236,11 @@ class Cohort:
             time = (records.time - np.append(origin, 0)[records.person]) / YEAR
         else:
             time = records.time - origin[0] if self.dated else self.scale.events(records.time)
+        compact = ["id", "kind", "code", *coded(self.of_records)]
         columns = {"id": records.ids, "time": time, **self.of_records}
-        return records.stack.rows(
-            columns, clock, keep, compact=["id", "kind", "code", *coded(self.of_records)]
-        )
+        # Nothing else may hold a large column while the rows that are left out are taken from it.
+        del time, records.time, records.ids, self.of_records
+        return records.stack.rows(columns, clock, keep, compact=compact)
 
     def _people_rows(self, people: Array, clock: Clock, origin: Array) -> Rows:
         records, follow_up = self.records, self.follow_up
@@ -272,6 +273,8 @@ class Cohort:
         followed, keep = self._followed()
         for name, required in self.request.wanted.items():
             self._read_column(name, required, followed)
+            records.stack.release(name)
+        records.stack.release()
         keep = self._screened_records(keep)
         people = self._screened_people(followed)
         if (people != followed).any():

@@ -167,7 +167,9 @@ class Data(Reading):
         standard, supporting, build = LONE_TABLES[table]
         files = self._open(getattr(self, table), standard, [*supporting, *wanted])
         check_shared(self, files)
-        return {table: build(Stack(files), request)}
+        rows = build(Stack(files), request)
+        rows.stack.release()
+        return {table: rows}
 
 
 def _possible_markers(records: OpenFile, people: OpenFile, request: Request) -> list[str]:

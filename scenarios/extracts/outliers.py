@@ -7,6 +7,7 @@ from scipy import special
 
 from sim.core.spec import Array
 
+SAMPLE = 20_000
 FEWEST = 10
 """With fewer other values, nothing is known of their tail."""
 FEW_SHARE = 0.03
@@ -19,6 +20,16 @@ PLACEHOLDERS = np.array(
 )
 # Assumed: the least spread, on the log scale, that any tail is taken to have.
 _LEAST_SIGMA, _LEAST_SPACING = 0.25, 0.1
+
+
+def thinned(values: Array) -> Array:
+    """The known values; of very many, an even sample and all those that lie outside its range."""
+    sample = values[:: len(values) // SAMPLE + 1]
+    sample = sample[~np.isnan(sample)]
+    if len(values) < SAMPLE:
+        return sample
+    outside = (values < sample.min(initial=np.inf)) | (values > sample.max(initial=-np.inf))
+    return np.concatenate([sample, values[outside]])
 
 
 class Leap(NamedTuple):
@@ -150,14 +161,14 @@ def _is_spike(code: float, count: int, others: Array) -> bool:
 
 
 def placeholders_in(values: Array, codes: Array = PLACEHOLDERS, *, spikes: bool = True) -> Array:
-    """Which `codes`, such as 999, stand out among the values. `spikes` looks inside their range too."""
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    """Which `codes`, such as 999, stand out among known values. `spikes` looks inside their range too."""
+    low, high = values.min(initial=np.inf), values.max(initial=-np.inf)
     counts = {code: int(np.count_nonzero(values == code)) for code in codes[(low <= codes) & (codes <= high)]}
     present = [code for code, count in counts.items() if count]
     if not present:
         return codes[:0]
     found: list[float] = []
-    others = values[~np.isnan(values)]
+    others = values
     # From the outside in, so that 9999 does not hide 999.
     for code in sorted(present, key=abs, reverse=True):
         rest = others[others != code]
@@ -185,7 +196,12 @@ def _subtotals_up_to(sums: Array, values: Array, last: int) -> list[int]:
 def sums_of_rows(values: Array) -> list[int]:
     """The positions of a total at the top or near the foot, and of any subtotals, by their arithmetic."""
     n = len(values)
-    if n <= FEWEST or np.fmin.reduce(values) < 0:
+    if n <= FEWEST:
+        return []
+    ends = np.nan_to_num(np.append(values[-5:], values[0]))
+    if n > SAMPLE and ends.max() < 3 * np.nan_to_num(values[1:SAMPLE]).mean():
+        return []
+    if np.fmin.reduce(values) < 0:
         return []
     values = np.nan_to_num(values) if np.isnan(values.sum()) else values
     sums = np.concatenate([[0], np.cumsum(values)])
@@ -204,13 +220,12 @@ def sums_of_rows(values: Array) -> list[int]:
 
 def far_from_the_rest(times: Array, least_gap: float) -> Array:
     """Which few `times` lie beyond a gap that is wider than `least_gap` and than the span of the rest."""
-    known = times[~np.isnan(times)]
+    known = thinned(times)
     far = np.zeros(len(times), bool)
     if len(known) <= 2 * FEWEST:
         return far
     few = max(1, int(FEW_SHARE * len(known)))
-    sample = known[:: len(known) // 20_000 + 1]
-    low, high = np.quantile(sample, [few / (len(known) - 1), 1 - few / (len(known) - 1)])
+    low, high = np.quantile(known, [few / (len(known) - 1), 1 - few / (len(known) - 1)])
     for sign, edge, extreme in ((1, high, known.max()), (-1, low, known.min())):
         widest = max(high - low, least_gap)
         if sign * (extreme - edge) > widest > 0:

@@ -68,7 +68,7 @@ class Register:
 
     def gives(self, name: str) -> bool:
         """Whether any row has an `entry`, an `exit` or a `death`."""
-        return not np.isnan(self.times[name].days).all()
+        return not self.times[name].is_empty()
 
     def _each(self, reduce: np.ufunc, values: Array) -> Array:
         result = np.full(len(self.ids), np.nan)

@@ -27,6 +27,7 @@ class Records:
         stack.refuse(self.ids.isna(), f"'{title}' is empty.", "Fill it in, or remove the row.", "id")
         times = stack.times("time")
         self.time = times.days
+        stack.release(*RECORD_COLUMNS)
         if np.isnan(np.fmin.reduce(self.time)):
             raise stack.error(f"'{stack.title_of('time')}' is empty in every row.", "Fill it in.", "time")
         self.bounds = window.bounds({"time": times, **(register.times if register else {})}, stack)

@@ -48,7 +48,9 @@ class Window(NamedTuple):
         for name, moment in self._asdict().items():
             if moment is not None:
                 days[name] = day_number(moment) if isinstance(moment, datetime.date) else moment
-                described[str(Option(name))] = Times(np.array(days[name]), isinstance(moment, datetime.date))
+                described[str(Option(name))] = Times(
+                    np.array([days[name]]), isinstance(moment, datetime.date)
+                )
         if days["start"] > days["end"]:
             raise InputError(f"{Option('start')} is after {Option('end')}.", "Swap them.")
         return Bounds(are_dated(described, stack), days["start"], days["end"])

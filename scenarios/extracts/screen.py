@@ -22,6 +22,7 @@ WARNING_CHANCE = 0.01
 SERIAL_DATES = (15_000, 60_000)
 """What spreadsheets, SAS and Stata count the days of our times as."""
 KEEP, DROP = Option("suspect_rows", "keep"), Option("suspect_rows", "drop")
+_LARGE_CODES = outliers.PLACEHOLDERS[outliers.PLACEHOLDERS > 0]
 
 
 class _Finding(NamedTuple):
@@ -50,7 +51,7 @@ class Screen:
         self._findings: list[_Finding] = []
 
     def _place(self, rows: Array) -> str:
-        lines = np.sort(self.index[rows] % NEXT_FILE)
+        lines = np.sort(self.index[rows].astype(np.int64) % NEXT_FILE)
         return f"{plural('line', len(lines))} {listing(lines)}"
 
     def _without_findings(self, values: Array) -> Array:
@@ -63,7 +64,7 @@ class Screen:
         """Note rows that look wrong in our column `name`, and would change the answer if they are."""
         kept_lines = self.stack.setting("keep_lines")
         if kept_lines:
-            rows = rows & ~np.isin(self.index % NEXT_FILE, kept_lines)
+            rows = rows & ~np.isin(self.index.astype(np.int64) % NEXT_FILE, kept_lines)
         if rows.any():
             self._findings.append(_Finding(rows, name, problem))
 
@@ -85,7 +86,7 @@ class Screen:
 
     def _outliers(self, rows: Array, weights: Array, name: str, what: str, chance: float = 0) -> None:
         """Stop at, or warn of, rows that stand out and move the mean of `weights`."""
-        if chance > WARNING_CHANCE or not rows.any() or _change_in_mean(weights, rows) <= MATERIAL:
+        if not rows.any() or _change_in_mean(weights, rows) <= MATERIAL:
             return
         problem = f"'{self.stack.title_of(name)}' {what}."
         if chance < STOP_CHANCE:
@@ -93,12 +94,9 @@ class Screen:
         else:
             self.stack.doubt(f"Check {self._place(rows)}, on which the answer leans: {problem}")
 
-    def _placeholders(
-        self, values: Array, weights: Array, name: str, codes: Array, spikes: bool = True
-    ) -> None:
-        for code in outliers.placeholders_in(values, codes, spikes=spikes):
-            what = f"is {code:.10g}, which looks like a code for an unknown value"
-            self._outliers(values == code, weights, name, what)
+    def _placeholder(self, values: Array, code: float, weights: Array, name: str) -> None:
+        what = f"is {code:.10g}, which looks like a code for an unknown value"
+        self._outliers(values == code, self._without_findings(weights), name, what)
 
     def totals(self, values: Array, name: str) -> None:
         """Look for rows that are the sum of others, in a column that is in the files' order."""
@@ -117,35 +115,38 @@ class Screen:
         if not what:
             self.totals(values, name)
             values = self._without_findings(values)
-            codes = outliers.PLACEHOLDERS[outliers.PLACEHOLDERS > 0]
-            self._placeholders(values, values, name, codes, spikes=not heavy_tail)
+            sample = outliers.thinned(values)
+            for code in outliers.placeholders_in(sample, _LARGE_CODES, spikes=not heavy_tail):
+                self._placeholder(values, code, values, name)
         # Once the wildest are set aside, others may stand out.
         for _ in range(3):
             values = self._without_findings(values)
             before = len(self._findings)
-            leap = outliers.leap_in_tail(values, heavy_tail=heavy_tail)
-            problem = what or "is far beyond the other rows"
+            leap = outliers.leap_in_tail(outliers.thinned(values), heavy_tail=heavy_tail)
             if leap.chance <= WARNING_CHANCE:
+                problem = what or "is far beyond the other rows"
                 self._outliers(values >= leap.smallest, values, name, problem, leap.chance)
             if len(self._findings) == before:
                 break
 
     def measures(self, values: Array, name: str, *, heavy_tail: bool = True, tail: bool = True) -> None:
         """Screen a covariate or marker, on whose spread the answer rests. `tail` seeks wild values too."""
-        values = self._without_findings(values)
-        sample = values[:: len(values) // 20_000 + 1]
-        sample = sample[~np.isnan(sample)]
+        sample = outliers.thinned(self._without_findings(values))
         if not len(sample):
             return
-        distances = np.abs(values - np.median(sample))
-        with np.errstate(over="ignore"):
-            squares = distances**2
-        self._placeholders(values, squares, name, outliers.PLACEHOLDERS)
+        centre = np.median(sample)
+
+        def squares() -> Array:
+            return np.asarray(self._without_findings(np.minimum(np.abs(values - centre), 1e100) ** 2))
+
+        for code in outliers.placeholders_in(sample):
+            self._placeholder(values, code, squares(), name)
+            sample = sample[sample != code]
         if tail and len(np.unique(sample)) > outliers.FEWEST:
-            leap = outliers.leap_in_tail(self._without_findings(distances), heavy_tail=heavy_tail)
+            leap = outliers.leap_in_tail(np.abs(sample - centre), heavy_tail=heavy_tail)
             if leap.chance < STOP_CHANCE:
-                rows = self._without_findings(distances) >= leap.smallest
-                self._outliers(rows, self._without_findings(squares), name, "is far from the other rows")
+                rows = self._without_findings(np.abs(values - centre)) >= leap.smallest
+                self._outliers(rows, squares(), name, "is far from the other rows")
 
     def busiest_ids(self, person: Array, counts: Array, name: str) -> None:
         """Screen for an id, such as 0 or "unknown", that stands for many people. `counts` are their rows."""
@@ -158,7 +159,8 @@ class Screen:
     def follow_up(self, lengths: Array, exits: Array, *, dated: bool) -> None:
         """Screen each person's length of follow-up, and the exit that ends it."""
         if not dated:
-            self._placeholders(exits, lengths, "exit", outliers.PLACEHOLDERS[outliers.PLACEHOLDERS > 0])
+            for code in outliers.placeholders_in(outliers.thinned(exits), _LARGE_CODES):
+                self._placeholder(exits, code, lengths, "exit")
         self.sizes(lengths, "exit", what="gives a follow-up far longer than the other rows")
 
     def far_dates(self, days: Array, name: str, *, dated: bool = True) -> None:
@@ -174,7 +176,8 @@ class Screen:
 
     def serial_dates(self, numbers: Array, name: str) -> None:
         """Stop if times that should count from 0 are dates that were saved as numbers."""
-        first, last = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+        sample = outliers.thinned(numbers[: outliers.SAMPLE])
+        first, last = sample.min(initial=np.inf), sample.max(initial=-np.inf)
         if SERIAL_DATES[0] < first <= last < SERIAL_DATES[1]:
             problem = (
                 f"'{self.stack.title_of(name)}' looks like a spreadsheet's serial dates, saved as numbers."

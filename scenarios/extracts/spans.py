@@ -28,18 +28,26 @@ class Spans:
     @cached_property
     def came(self) -> Array:
         """The admission, as it is written."""
-        return self.admission.as_written() if self.timed else self.admission.days
+        return self.admission.written if self.timed else self.admission.days
 
     @cached_property
     def went(self) -> Array:
         """The discharge, as it is written; NaN where there is none."""
-        return self.discharge.as_written() if self.timed else self.discharge.days
+        return self.discharge.written if self.timed else self.discharge.days
+
+    def close_of(self, last_day: float) -> float:
+        """The first time that lies beyond this day."""
+        return last_day + 1 if self.admission.dated else float(np.nextafter(last_day, np.inf))
 
     def in_days(self, elapsed: Array) -> Array:
-        """A difference of these times in days: to the second, so that exactly a day is a whole number."""
+        """Turn a difference of these times into days: to the second, so that a whole day is whole."""
         if self.timed:
-            return np.asarray(np.round(elapsed * 86400) / 86400)
-        return elapsed if self.days_in_unit == 1 else elapsed * self.days_in_unit
+            elapsed *= 86400
+            np.rint(elapsed, out=elapsed)
+            elapsed /= 86400
+        elif self.days_in_unit != 1:
+            elapsed *= self.days_in_unit
+        return elapsed
 
     @cached_property
     def length(self) -> Array:
@@ -50,10 +58,10 @@ class Spans:
 
 
 def _has_times_of_day(times: Times) -> bool:
-    known = np.count_nonzero(~np.isnan(times.days))
-    share = times.share_timed()
+    if times.share_timed >= MOSTLY_TIMED or times.is_empty():
+        return True
     # In a small file, two midnights are no evidence.
-    return not known or share >= MOSTLY_TIMED or (share > 0.5 and round(known * (1 - share)) <= 2)
+    return bool(times.share_timed > 0.5 and np.count_nonzero(times.written == times.days) <= 2)
 
 
 def _check_offsets(stack: Stack, admission: Times, discharge: Times) -> None:
@@ -87,9 +95,9 @@ def admission_to_discharge(stack: Stack) -> Spans:
     ends = {f"'{stack.title_of('admission')}'": admission, f"'{stack.title_of('discharge')}'": discharge}
     if not are_dated(ends, stack):
         return Spans(admission, discharge, False, DAYS_IN[stack.unit_of("admission") or "day"])
-    timed = admission.share_timed() > 0 and _has_times_of_day(admission) and _has_times_of_day(discharge)
+    timed = admission.share_timed > 0 and _has_times_of_day(admission) and _has_times_of_day(discharge)
     if timed:
         _check_offsets(stack, admission, discharge)
-    elif max(admission.share_timed(), discharge.share_timed()) > 1 - MOSTLY_TIMED:
+    elif max(admission.share_timed, discharge.share_timed) > 1 - MOSTLY_TIMED:
         stack.warnings.append("Too many dates have no time of day, so all stays are counted in nights.")
     return Spans(admission, discharge, timed)

@@ -120,7 +120,7 @@ def _spans_beside_lengths(stack: Stack) -> Spans | None:
 def _not_discharged(stack: Stack, spans: Spans | None) -> Array | None:
     """Which rows have no discharge, if the files have a date of it, or a yes or no for it."""
     if spans:
-        return np.isnan(spans.discharge.days)
+        return np.isnan(spans.went)
     if not all("discharge" in file for file in stack.files):
         return None
     columns = [file.cells("discharge") for file in stack.files]
@@ -155,7 +155,7 @@ def _from_dates(screen: Screen, spans: Spans, bounds: Bounds, last_row: Array | 
     if last_row is not None:
         exits, going_on = None if exits is None else exits[last_row], going_on[last_row]
     keep = stack.leave_out(np.isnan(spans.came), "stays without an admission date")
-    keep &= stack.leave_out(spans.admission.days > bounds.end, "stays admitted after the end")
+    keep &= stack.leave_out(spans.came >= spans.close_of(bounds.end), "stays admitted after the end")
     no_discharge = np.isnan(spans.went)
     if exits is not None:
         lost = keep & no_discharge & (exits.codes >= 0)
@@ -163,7 +163,7 @@ def _from_dates(screen: Screen, spans: Spans, bounds: Bounds, last_row: Array | 
     problem = "the discharge is before the admission."
     screen.impossible(spans.length < 0, "discharge", problem, "stays that end before they begin")
     los = spans.length
-    still_in = keep & (no_discharge | (spans.discharge.days > bounds.end))
+    still_in = keep & (no_discharge | (spans.went >= spans.close_of(bounds.end)))
     if still_in.any():
         los = np.where(still_in, _lasted_so_far(screen, spans, bounds, still_in), los)
         _screen_open_records(screen, los, still_in & no_discharge, keep & ~still_in)
@@ -330,5 +330,8 @@ def stays_of(stack: Stack, request: Request) -> Rows:
     columns = {"los": stays.los, "destination": destinations(stays.exits, stays.unfinished), "id": patients}
     columns = {name: values for name, values in columns.items() if values is not None}
     return stack.rows(
-        columns | stays.further | covariates, Clock(unit="day"), keep, compact=coded(covariates)
+        columns | stays.further | covariates,
+        Clock(unit="day"),
+        keep,
+        compact=["destination", *coded(covariates)],
     )

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from estimators.core.tables import MAX_ROWS
-from scenarios.files.buffers import byte_at, holds, is_digit
+from scenarios.files.buffers import all_digits, byte_at, holds, is_digit
 from scenarios.files.sheet import HEAD_ROWS, SPACE, Caption, Row, Sheet, Sought, filled
 from sim.core.errors import InputError
 from sim.core.spec import Array
@@ -52,6 +52,8 @@ def _matches(texts: pa.Array, pattern: str) -> Array:
 
 def _surely_data(first: pa.Array) -> Array:
     """Which first cells are numbers, dates or ids, by a look at their ends."""
+    if all_digits(first):
+        return np.ones(len(first), bool)
     last = byte_at(first, -1)
     starts_well = is_digit(byte_at(first, 0))
     if not starts_well.all() and not holds(first, " "):
@@ -92,16 +94,14 @@ class Body:
     def add(self, columns: Sequence[pa.Array]) -> None:
         """Take the next rows, given as one array of text for each cell of the header."""
         size = len(columns[0])
-        is_data = np.ones(size, bool)
         layout = self._find_layout(columns)
-        is_data[layout] = False
+        rows = np.delete(np.arange(size), layout) if len(layout) else range(size)
         self.layout.append(layout + self.count)
         for position, chunks in self.chunks.items():
-            chunks.append(columns[position].filter(is_data) if len(layout) else columns[position])
-        rows = np.flatnonzero(is_data)
+            chunks.append(columns[position].take(rows) if len(layout) else columns[position])
         if len(self.head) < HEAD_ROWS:
-            self.head += _as_lists(columns, rows[: HEAD_ROWS - len(self.head)])
-        last = rows[-NOTE_ROWS:]
+            self.head += _as_lists(columns, np.array(rows[: HEAD_ROWS - len(self.head)], int))
+        last = np.array(rows[-NOTE_ROWS:], int)
         self.foot = [*self.foot, *zip(last + self.count, _as_lists(columns, last), strict=True)][-NOTE_ROWS:]
         self.count += size
         if self.count > MAX_ROWS:

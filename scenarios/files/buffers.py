@@ -17,7 +17,15 @@ def holds(texts: pa.Array, character: str) -> bool:
     if not len(texts):
         return False
     bounds, data = _offsets_and_bytes(texts)
-    return bool((data[bounds[0] : bounds[-1]] == ord(character)).any())
+    data = data[bounds[0] : bounds[-1]]
+    return bool(data.min(initial=255) <= ord(character) and (data == ord(character)).any())
+
+
+def all_digits(texts: pa.Array) -> bool:
+    """Whether every cell is one or more digits."""
+    bounds, data = _offsets_and_bytes(texts)
+    data = data[bounds[0] : bounds[-1]]
+    return bool(len(data) and ord("0") <= data.min() <= data.max() <= ord("9") and np.diff(bounds).min())
 
 
 def swapped(texts: pa.Array, old: str, new: str) -> pa.Array:

@@ -49,7 +49,7 @@ def distinct(values: pa.ChunkedArray) -> tuple[Array, pa.Array]:
     """Each value's position among the distinct ones, which end with a null; and those."""
     if pa.types.is_dictionary(values.type):
         # A stored dictionary may have entries that no row uses.
-        stored = values.combine_chunks()
+        stored = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
         codes, used = distinct(pa.chunked_array([stored.indices]))
         return codes, stored.dictionary.take(used)
     encoded = pc.dictionary_encode(values).combine_chunks()
@@ -61,7 +61,7 @@ def distinct(values: pa.ChunkedArray) -> tuple[Array, pa.Array]:
 def recoded(codes: Array, to: Array, names: pd.Index) -> pd.Categorical:
     """The Categorical in which code `i` has become `to[i]`."""
     narrow = to.astype(np.min_scalar_type(-len(names) - 2))
-    return pd.Categorical.from_codes(narrow.take(codes), names, validate=False)
+    return pd.Categorical.from_codes(narrow[codes], names, validate=False)
 
 
 def merge_spellings(values: pd.Categorical) -> pd.Categorical:

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scenarios.files.buffers import byte_at, lengths
+from scenarios.files.buffers import lengths
 from scenarios.files.cells import Cells, distinct
 from scenarios.files.numbers import matches
 from scenarios.files.times import FIRST_YEAR, LAST_YEAR, Times, day_number
@@ -17,7 +17,7 @@ from sim.core.errors import Option
 from sim.core.spec import Array
 
 Order = Literal["day_first", "month_first"]
-SAMPLE = 2000
+SAMPLE = 1000
 
 # Formats for dates whose parts have been set apart by single spaces.
 _CERTAIN = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y", "%d %B %y")
@@ -137,11 +137,13 @@ def _distinct_part(parts: pa.StructArray, name: str) -> tuple[Array, pa.Array]:
 def _sample(cells: Cells) -> pa.Array:
     """The dates, without their times, of the first distinct cells that hold anything."""
     found = pa.array([], pa.string())
-    for start in range(0, len(cells.values), 20 * SAMPLE):
-        texts = cells.clean(distinct(cells.values.slice(start, 20 * SAMPLE))[1][:SAMPLE])
+    start = 0
+    while len(found) < 20 and start < len(cells.values):
+        # In a column such as deaths, the first dates may lie far down.
+        rows = max(SAMPLE, start)
+        texts = cells.clean(distinct(cells.values.slice(start, rows))[1][:SAMPLE])
         found = pa.concat_arrays([found, texts.filter(matches(texts, "[1-8]"))])
-        if len(found) >= 20:
-            break
+        start += rows
     return pc.struct_field(_split(found), "date")
 
 
@@ -163,7 +165,8 @@ def _iso_chunk(chunk: pa.Array) -> tuple[Array, bool] | None:
     utc = False
     if pa.types.is_string(chunk.type):
         given = lengths(chunk) > 0
-        utc = bool(given.any() and (byte_at(chunk, -1)[given] == ord("Z")).all())
+        # Arrow refuses a chunk in which only some are UTC.
+        utc = chunk[int(given.argmax())].as_py().endswith("Z") if given.any() else False
         chunk = chunk if given.all() else pc.if_else(given, chunk, None)
     try:
         moments = chunk.cast(pa.timestamp("us", "UTC" if utc else None), safe=False)
@@ -178,28 +181,28 @@ def _iso_timestamps(cells: Cells) -> Times | None:
     has_times = cells.is_text and pc.any(pc.match_substring(first, ":")).as_py()
     if cells.missing or not (has_times or pa.types.is_timestamp(first.type)):
         return None
-    days, time_of_day = np.empty(len(cells.lines)), np.empty(len(cells.lines))
+    written = np.empty(len(cells.lines))
     filled = 0
     zones = set()
     for chunk in cells.values.chunks:
         parsed = _iso_chunk(chunk)
         if parsed is None:
             return None
-        rows = slice(filled, filled + len(chunk))
-        exact = parsed[0] / 86400e6
-        # The last microseconds of 9999-12-31 would round up into the next year.
-        days[rows] = np.floor(np.minimum(exact, _END_OF_9999))
-        time_of_day[rows] = exact - days[rows]
-        zones.add(parsed[1])
+        microseconds, is_utc = parsed
+        np.divide(microseconds, 86400e6, out=written[filled : filled + len(chunk)])
+        zones.add(is_utc)
         filled += len(chunk)
     if len(zones) > 1:
         return None
     placeholder = np.zeros(0, bool)
-    if np.fmin.reduce(days) <= _YEAR_1900 or np.fmax.reduce(days) >= _YEAR_2099:
-        placeholder = _is_placeholder(days)
-        days[placeholder] = time_of_day[placeholder] = np.nan
-        cells.refuse(_is_far(days), "is not a date ({}).", f"Give a year from {FIRST_YEAR} to {LAST_YEAR}.")
-    return Times(days, True, time_of_day, 0.0 if True in zones else np.nan, int(placeholder.sum()))
+    if np.fmin.reduce(written) < _YEAR_1900 + 1 or np.fmax.reduce(written) >= _YEAR_2099:
+        # The last microseconds of 9999-12-31 round up into the next year.
+        placeholder = _is_placeholder(np.floor(np.minimum(written, _END_OF_9999)))
+        written[placeholder] = np.nan
+        cells.refuse(
+            _is_far(written), "is not a date ({}).", f"Give a year from {FIRST_YEAR} to {LAST_YEAR}."
+        )
+    return Times(written, True, True, 0.0 if True in zones else np.nan, int(placeholder.sum()))
 
 
 def _times_of_day(cells: Cells, parts: pa.StructArray) -> tuple[Array, Array] | None:
@@ -210,7 +213,7 @@ def _times_of_day(cells: Cells, parts: pa.StructArray) -> tuple[Array, Array] | 
         return None
     plain = _rewritten(texts, _TO_PLAIN_TIME)
     # pandas puts a time alone on 1 January 1900.
-    times = _parse(plain, _TIMES, ".") - _YEAR_1900
+    times = np.round((_parse(plain, _TIMES, ".") - _YEAR_1900) * 86400, 3) / 86400
     times[matches(plain, r"^24:00(:00)?$")] = 1
     unreadable = given & np.isnan(times)
     cells.refuse_spellings(
@@ -291,6 +294,4 @@ def read_dates(
     if clocks is None:
         return Times(days[cells.codes], True, placeholders=placeholders)
     time_of_day, offset = clocks
-    return Times(days, True, np.where(np.isnan(days), np.nan, time_of_day), offset, placeholders).take(
-        cells.codes
-    )
+    return Times(days + time_of_day, True, True, offset, placeholders).take(cells.codes)

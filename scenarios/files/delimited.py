@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from scenarios.files.body import MOST_EMPTY_ROWS, Body, too_many_empty_rows
 from scenarios.files.buffers import holds
-from scenarios.files.sheet import SPACE, TITLE_ROWS, Row, Sheet, Sought, filled
+from scenarios.files.sheet import HEAD_ROWS, SPACE, TITLE_ROWS, Row, Sheet, Sought, filled
 from sim.core.errors import InputError
 from sim.core.spec import Array
 
@@ -134,7 +134,8 @@ def _read_head(path: Path, encoding: str) -> str:
 def read_delimited(path: Path, encoding: str, sought: Sought) -> Sheet:
     """The `sought` columns of a text file, under the row and with the separator that name most of them."""
     head = _read_head(path, encoding)
-    parsed = {separator: _records(head, separator) for separator in SEPARATORS}
+    candidates = [separator for separator in SEPARATORS if separator in head] or [","]
+    parsed = {separator: _records(head, separator) for separator in candidates}
     separator = max(parsed, key=lambda separator: sought.find_header(parsed[separator][0])[0])
     rows, last_lines = parsed[separator]
     merit, top = sought.find_header(rows)
@@ -145,7 +146,7 @@ def read_delimited(path: Path, encoding: str, sought: Sought) -> Sheet:
     has_rows = bool(below)
     if len(head) >= HEAD_CHARACTERS - 1:
         # The head may end in the middle of a row.
-        below = below[:-1]
+        below = below[:-1][:HEAD_ROWS]
     body = Body(str(path), _as_wide_as_rows(rows[top], below), sought)
     counter = _LineCounter(last_lines[top] + 1)
     if has_rows:

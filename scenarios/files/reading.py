@@ -2,8 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,7 @@ class ColumnNames:
     """Whether all other columns are wanted too."""
 
 
+@lru_cache(maxsize=1024)
 def _needs(source: str) -> list[str]:
     """The columns that `source` reads, whether it is a name or an expression."""
     try:
@@ -69,6 +71,7 @@ class OpenFile:
         self.sources = self._find_sources()
         self.used: dict[str, str] = {}
         self.warnings: list[str] = []
+        self._released: set[str] = set()
         self.filters: list[str] = []
         self.keep = np.ones(len(self.sheet.lines), bool)
         self.lines = self.sheet.lines
@@ -119,6 +122,17 @@ class OpenFile:
                 for column in result.never_equal
             ]
         self.lines = self.sheet.lines[self.keep] if self.filters else self.sheet.lines
+
+    def release(self, names: Iterable[str]) -> None:
+        """Free the cells, which are most of the memory, of columns that have been read for the last time."""
+        self._released.update(names)
+        pending = [source for name, source in self.sources.items() if name not in self._released]
+        needed = {
+            i for source in pending for column in (source, *_needs(source)) for i in self._positions(column)
+        }
+        nothing = pa.chunked_array([], pa.string())
+        columns = {i: column if i in needed else nothing for i, column in self.sheet.columns.items()}
+        self.sheet = replace(self.sheet, columns=columns)
 
     def __contains__(self, name: str) -> bool:
         return name in self.sources

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ Row = Sequence[str]
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[-\d.,/:T ]*")
 
 
+@lru_cache(maxsize=4096)
 def key(name: str) -> str:
     """A column's name without its letter case, spaces and punctuation."""
     folded = unicodedata.normalize("NFKC", name).casefold()

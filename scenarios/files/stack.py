@@ -48,7 +48,11 @@ def _plain_text(values: pd.Categorical) -> Any:
 
 
 def _without_unused(values: pd.Categorical) -> pd.Categorical:
-    used = np.bincount(values.codes + 1, minlength=len(values.categories) + 1)[1:] > 0
+    used = np.zeros(len(values.categories) + 1, bool)
+    used[values.codes] = True
+    used = used[:-1]
+    if used.all():
+        return values
     return recoded(values.codes, np.append(np.cumsum(used) - 1, -1), values.categories[used])
 
 
@@ -62,7 +66,7 @@ class Stack:
         self.doubts: list[str] = []
         """The warnings that bear on a fitted model, and so go with it."""
         self.notes: list[str] = []
-        later = [file.lines + i * NEXT_FILE for i, file in enumerate(files) if i]
+        later = [file.lines.astype(np.int64) + i * NEXT_FILE for i, file in enumerate(files) if i]
         self.index = np.concatenate([files[0].lines, *later]) if later else files[0].lines
         for file in files:
             self.left_out.update(file.sheet.left_out)
@@ -98,7 +102,7 @@ class Stack:
         labels = np.asarray(labels)
         if not len(labels) or labels.dtype.kind not in "iu":
             return ColumnError(problem, remedy, file=file_names(self.files), key=title)
-        numbers, lines = np.divmod(labels, NEXT_FILE)
+        numbers, lines = np.divmod(labels.astype(np.int64), NEXT_FILE)
         places = [(self.files[i].file, np.sort(lines[numbers == i]).tolist()) for i in np.unique(numbers)]
         for file, its_lines in places[1:3]:
             problem += f" See also {InputError('', '', file=file, lines=its_lines).place()}."
@@ -118,6 +122,12 @@ class Stack:
             if ours.casefold() != self.title_of(ours).casefold():
                 problem += f" ('{ours}' is your '{self.title_of(ours)}'.)"
         return self.error(problem, error.marked_remedy, error.key or next(iter(named), ""), error.rows)
+
+    def release(self, *names: str) -> None:
+        """Free the cells of these columns, or with no names of all, once they have been read."""
+        for file in self.files:
+            file.release(names or file.sources)
+        pa.default_memory_pool().release_unused()
 
     def doubt(self, warning: str) -> None:
         """Give a warning that is to be saved with the model."""
@@ -154,13 +164,12 @@ class Stack:
         if len(parts) == 1:
             return parts[0]
         by_file = {f"'{name}' in {file.file}": part for file, part in zip(self.files, parts, strict=True)}
-        days = np.concatenate([part.days for part in parts])
+        written = np.concatenate([part.written for part in parts])
         dated = are_dated(by_file, self)
-        if all(part.time_of_day is None for part in parts):
-            return Times(days, dated)
-        time_of_day = np.concatenate([part.as_written() - part.days for part in parts])
-        offset = np.concatenate([np.broadcast_to(part.offset, len(part.days)) for part in parts])
-        return Times(days, dated, time_of_day, offset)
+        if not any(part.has_times for part in parts):
+            return Times(written, dated)
+        offset = np.concatenate([np.broadcast_to(part.offset, len(part.written)) for part in parts])
+        return Times(written, dated, True, offset)
 
     def unit_of(self, name: str) -> str | None:
         """The unit of a column of times, if it is stated or is in the column's name."""
@@ -202,7 +211,7 @@ class Stack:
             times = self.times(name)
             if not times.dated:
                 return times.days * DAYS_IN[self.unit_of(name) or "day"]
-            days = times.as_written() if times.share_timed() > 0.5 else times.days
+            days = times.written if times.share_timed > 0.5 else times.days
             return pd.to_datetime(np.round(days * 86400), unit="s")
         parts = [self._part(file, name, kind) for file in self.files]
         if any(isinstance(part, pd.Categorical) for part in parts):
@@ -211,7 +220,7 @@ class Stack:
 
     def rows(
         self,
-        columns: Mapping[str, Any],
+        columns: dict[str, Any],
         clock: Clock,
         keep: Array | None = None,
         *,
@@ -220,16 +229,19 @@ class Stack:
     ) -> "Rows":
         """The table of these columns.
 
-        columns: Each column's values.
+        columns: Each column's values. The dictionary is used up.
         clock: What their times count.
         keep: Which rows to keep, if not all.
         index: Each row's label, if the rows are not those of the files.
         compact: The columns of labels that stay Categorical. The others become text.
         """
-        labels = pd.Index(self.index if index is None else index, copy=False)
-        frame = pd.DataFrame(dict(columns), labels, copy=False)
+        labels = self.index if index is None else index
         if keep is not None and not keep.all():
-            frame = frame[keep].copy(deep=False)
+            labels = labels[keep]
+            # In place and one at a time, so that a large table is never held twice.
+            for name in columns:
+                columns[name] = columns[name][keep]
+        frame = pd.DataFrame(columns, pd.Index(labels, copy=False), copy=False)
         if not len(frame):
             reasons = "; ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
             raise self.error(f"no row is left ({reasons}).", "Check the dates and the filter.")
@@ -244,7 +256,7 @@ class Stack:
 
 def are_dated(columns: Mapping[str, Times], stack: Stack) -> bool:
     """Whether these columns, by their names in a message, hold dates. Those that hold anything must agree."""
-    kinds = {times.dated: name for name, times in columns.items() if not np.isnan(times.days).all()}
+    kinds = {times.dated: name for name, times in columns.items() if not times.is_empty()}
     if len(kinds) > 1:
         problem = f"{kinds[True]} holds dates, and {kinds[False]} holds numbers."
         raise stack.error(problem, "Use dates for both, or numbers for both.")

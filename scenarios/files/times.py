@@ -2,6 +2,7 @@
 
 import datetime
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from sim.core.spec import Array
 
 EPOCH = datetime.date(1970, 1, 1)
 FIRST_YEAR, LAST_YEAR = 1802, 2199
+SAMPLE = 20_000
 
 
 def day_number(date: datetime.date) -> float:
@@ -30,14 +32,15 @@ def first_of_month(years: Array, months_later: Array | float = 0) -> Array:
 
 @dataclass(frozen=True)
 class Times:
-    """Plain numbers or, if `dated`, each date as it is written in days since 1970. NaN where empty."""
+    """A column of plain numbers or of dates. NaN where it is empty."""
 
-    days: Array
+    written: Array
+    """The numbers; or days since 1970 on the writer's own clock, with any time of day as a fraction."""
     dated: bool = False
-    time_of_day: Array | None = None
-    """As a share of the day, if any date has one. A date without one has 0."""
+    has_times: bool = False
+    """Whether any of the dates may have a time of day."""
     offset: Array | float = np.nan
-    """How many days `time_of_day` is ahead of UTC; NaN where the cell does not say."""
+    """How many days that clock is ahead of UTC; NaN where the cell does not say."""
     placeholders: int = 0
     """How many cells held a date that stands for none."""
 
@@ -46,22 +49,23 @@ class Times:
         """A column that a file does not have."""
         return cls(np.full(rows, np.nan))
 
+    @cached_property
+    def days(self) -> Array:
+        """The numbers, or the dates without their times of day."""
+        return np.floor(self.written) if self.has_times else self.written
+
+    def is_empty(self) -> bool:
+        """Whether no row has a time."""
+        return bool(np.isnan(self.written[:100]).all() and np.isnan(self.written).all())
+
+    @cached_property
     def share_timed(self) -> float:
         """The share of dates with a time of day. Midnight is none: so does a database write a plain date."""
-        if self.time_of_day is None:
-            return 0.0
-        known = len(self.days) - int(np.count_nonzero(np.isnan(self.days)))
-        return int(np.count_nonzero(self.time_of_day > 0)) / max(known, 1)
-
-    def as_written(self) -> Array:
-        """Days, with their times of day on the writer's own clock."""
-        return self.days if self.time_of_day is None else np.asarray(self.days + self.time_of_day)
+        sample = self.written[:: len(self.written) // SAMPLE + 1]
+        sample = sample[~np.isnan(sample)]
+        return float(np.mean(sample % 1 > 0)) if self.has_times and len(sample) else 0.0
 
     def take(self, rows: Array) -> "Times":
         """The times in these rows."""
-        return replace(
-            self,
-            days=self.days[rows],
-            time_of_day=None if self.time_of_day is None else self.time_of_day[rows],
-            offset=self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset,
-        )
+        offset = self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset
+        return replace(self, written=self.written[rows], offset=offset)

@@ -56,12 +56,12 @@ def _zero_padded(cells: Cells) -> bool:
     return any(map(_starts_with_zero, cells.values.chunks if cells.is_text else [cells.spellings]))
 
 
-def _padded_are_labels(cells: Cells, name: str) -> bool:
-    """Whether numbers such as 06 are codes, which the column's name or its few values must show."""
+def _are_padded_codes(cells: Cells, name: str) -> bool:
+    """Whether the column has numbers such as 06 that are codes, as its name or its few values show."""
     words = [*words_of(cells.name), *words_of(name)]
     if any(map(_CODE.fullmatch, words)):
-        return True
-    if any(map(_QUANTITY.fullmatch, words)):
+        return _zero_padded(cells)
+    if any(map(_QUANTITY.fullmatch, words)) or not _zero_padded(cells):
         return False
     if not cells.holds_numbers() or np.isfinite(cells.spelt.values).sum() <= FEW_VALUES:
         return True
@@ -117,7 +117,7 @@ def _mixed_flags(cells: Cells) -> bool:
 
 def numbers_or_labels(cells: Cells, name: str) -> Typed:
     """Numbers if the cells are, and otherwise labels. `name` is what the caller calls the column."""
-    if _zero_padded(cells) and _padded_are_labels(cells, name):
+    if _are_padded_codes(cells, name):
         return Typed(cells.labels())
     if cells.holds_numbers() or cells.is_numeric:
         return Typed(cells.numbers())

@@ -109,7 +109,7 @@ WARD = """Admission Date,Discharge Date,Destination,DOB
 def test_stays_from_dates(tmp_path):
     rows = stays(tmp_path, WARD, ["age"])
     assert list(rows.frame["los"]) == [3, 0, 5, 8]
-    assert list(rows.frame["destination"].fillna("")) == ["home", "died", "", "not recorded"]
+    assert list(rows.frame["destination"].astype(object).fillna("")) == ["home", "died", "", "not recorded"]
     assert list(rows.frame["age"].fillna(-1)) == pytest.approx([70, 60, 40, -1], abs=0.005)
     assert rows.left_out == {
         "stays without an admission date": 1,
@@ -140,7 +140,10 @@ def test_times_of_day_count_only_if_every_date_has_one(tmp_path, rows, los):
 
 def test_an_unfinished_stay_without_destinations(tmp_path):
     frame = stays(tmp_path, "admission,discharge\n20080301,20080309\n20080305,\n").frame
-    assert frame.fillna("").to_dict("list") == {"los": [8, 4], "destination": ["discharged", ""]}
+    assert frame.astype(object).fillna("").to_dict("list") == {
+        "los": [8, 4],
+        "destination": ["discharged", ""],
+    }
 
 
 @pytest.mark.parametrize(
