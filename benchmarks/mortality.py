@@ -17,7 +17,7 @@ import scenarios
 from benchmarks._timing import cpu_seconds
 from estimators import claims_features, compare_mortality, fit_mortality
 from estimators.core.tables import People
-from estimators.mortality.cohort import Cohort
+from estimators.mortality.cohort import StudyCohort
 from estimators.mortality.estimator import compare
 from estimators.mortality.history import History
 from estimators.mortality.options import YEAR, Period, Training
@@ -100,7 +100,7 @@ def paper() -> None:
 def search() -> None:
     """Both searches on the same features. A cohort of 30,000 trains, and 60,000 more sharpen the test."""
     options, streams = Training(split=(0.7 / 3, 0.2 / 3, 2.1 / 3)), Streams(1)
-    cohort = Cohort.read(*_tables(90_000), options, streams)
+    cohort = StudyCohort.read(*_tables(90_000), options, streams)
     periods = [Period(index_time=2 * YEAR, follow_up=2)]
     for learner in ("logistic", "forest", "xgboost"):
         found = []

@@ -60,7 +60,7 @@ def _split(exit: Array, died: Array, shares: tuple[float, ...], rng: np.random.G
 
 
 @dataclass(frozen=True, eq=False)
-class Cohort:
+class StudyCohort:
     """People in order of id, each in one part for every data set."""
 
     people: People
@@ -71,7 +71,9 @@ class Cohort:
     part: Array
 
     @classmethod
-    def read(cls, events: pd.DataFrame, frame: pd.DataFrame, options: Training, streams: Streams) -> "Cohort":
+    def read(
+        cls, events: pd.DataFrame, frame: pd.DataFrame, options: Training, streams: Streams
+    ) -> "StudyCohort":
         people = People.read(frame)
         people.table.column("died")
         if not people.ids.is_monotonic_increasing:

@@ -8,6 +8,7 @@ import pandas as pd
 from estimators.core.formulas import Design, complete_rows, formula_columns
 from estimators.core.tables import People, Table, TableError
 from estimators.mortality.options import LARGEST
+from sim.core.disclosure import POOLED
 from sim.core.errors import listing
 from sim.core.expressions import quote
 from sim.core.spec import Array
@@ -115,6 +116,8 @@ class Covariates:
         for column in columns_of(self.terms):
             complete &= table.column(column).notna().to_numpy()
         for column in columns_of(self.terms):
+            if POOLED in self.levels.get(column, ()):
+                continue
             if column in self.levels:
                 codes, names = labels(table.column(column))
                 unknown = np.array([name not in self.levels[column] for name in names] + [False])[codes]

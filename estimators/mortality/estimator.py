@@ -13,11 +13,11 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from estimators.core.tables import People
-from estimators.mortality.cohort import Cohort
+from estimators.mortality.cohort import StudyCohort
 from estimators.mortality.history import MEASURES, History
 from estimators.mortality.learners import Learner, name_of
 from estimators.mortality.options import DESIGNS, LEARNERS, YEAR, Key, Period, Training, WindowDesign
-from estimators.mortality.pipeline import Trial, run_trial
+from estimators.mortality.pipeline import DataSetFits, run_trial
 from estimators.mortality.predictor import MortalityFit
 from sim.core.errors import InputError
 from sim.core.streams import RngLike, Streams, as_streams
@@ -27,11 +27,11 @@ MAX_THREADS = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class MortalityComparison:
     """Learners on data sets that share one split. `trials` is keyed by (design, follow-up, distance)."""
 
-    cohort: Cohort
-    trials: dict[Key, Trial]
+    cohort: StudyCohort
+    trials: dict[Key, DataSetFits]
 
     def table(self) -> pd.DataFrame:
         """A row for each design, follow-up, distance, learner and measure."""
@@ -42,13 +42,13 @@ class Comparison:
 
 
 def compare(
-    cohort: Cohort,
+    cohort: StudyCohort,
     periods: Sequence[Period],
     learners: Sequence[Learner],
     options: Training,
     streams: Streams,
     workers: int | None = 1,
-) -> Comparison:
+) -> MortalityComparison:
     """Run every period, a thread each. A period that the data cannot serve is refused before any training."""
     names = [name_of(learner) for learner in learners]
     if not names or len(set(names)) < len(names):
@@ -65,10 +65,10 @@ def compare(
         finally:
             pool.shutdown(cancel_futures=True)
     keys = [(period.design, period.follow_up, period.distance) for period in periods]
-    return Comparison(cohort, dict(zip(keys, trials, strict=True)))
+    return MortalityComparison(cohort, dict(zip(keys, trials, strict=True)))
 
 
-def paper_periods(cohort: Cohort, years: int | None, designs: Sequence[WindowDesign]) -> list[Period]:
+def paper_periods(cohort: StudyCohort, years: int | None, designs: Sequence[WindowDesign]) -> list[Period]:
     """Every follow-up and distance that sum to `years` at most, with windows that open when the data do."""
     start = cohort.start()
     if years is None:
@@ -130,7 +130,7 @@ def fit_mortality(
     )
     name, streams = name_of(learner), as_streams(rng)
     periods = [when] if design == "prospective" else [when, when.replace(design="prospective")]
-    done = compare(Cohort.read(events, people, options, streams), periods, [learner], options, streams)
+    done = compare(StudyCohort.read(events, people, options, streams), periods, [learner], options, streams)
     fit, *beside = (trial.fits[name] for trial in done.trials.values())
     return replace(fit, prospective=beside[0]) if beside else fit
 
@@ -145,14 +145,14 @@ def compare_mortality(
     workers: int | None = None,
     rng: RngLike = None,
     **training: object,
-) -> Comparison:
+) -> MortalityComparison:
     """The paper's study: each learner on each follow-up and distance that sum to `years` at most.
 
     `years` is by default as many as the data hold, up to the paper's 5, which give 15 data sets a design.
     `training` takes `covariates`, `features`, `shortlist`, `search` and `split`, as `fit_mortality` does.
     """
     options, streams = Training.parse(training), as_streams(rng)
-    cohort = Cohort.read(events, people, options, streams)
+    cohort = StudyCohort.read(events, people, options, streams)
     return compare(cohort, paper_periods(cohort, years, designs), learners, options, streams, workers)
 
 

@@ -1,5 +1,6 @@
 """The learners, each on one thread, and the searches that tune them."""
 
+import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from estimators.evaluation.scores import auc
 from estimators.mortality.options import LEARNERS
-from sim.core.errors import InputError, suggest
+from sim.core.errors import InputError, Option, suggest
 from sim.core.spec import Array
 
 Learner = Any
@@ -29,6 +30,18 @@ LEAST_GAIN = 0.002
 class Labelled(NamedTuple):
     x: Array
     died: Array
+
+
+def import_xgboost() -> Any:
+    """XGBoost, which is imported only here because it needs a library that macOS lacks."""
+    try:
+        return importlib.import_module("xgboost")
+    # A missing OpenMP library raises XGBoost's own error, which is a ValueError.
+    except (ImportError, OSError, ValueError) as error:
+        raise InputError(
+            "XGBoost cannot be loaded. On macOS it needs the OpenMP library.",
+            f"Run `brew install libomp`, or do without it: {Option('learner', 'forest')}.",
+        ) from error
 
 
 def name_of(learner: Learner) -> str:
@@ -58,9 +71,9 @@ def _model(name: str, seed: int, **settings: Any) -> Any:
         return make_pipeline(StandardScaler(), LogisticRegression(**settings))
     if name == "forest":
         return RandomForestClassifier(random_state=seed, **settings)
-    from xgboost import XGBClassifier
-
-    return XGBClassifier(n_jobs=1, random_state=seed, importance_type="total_gain", **settings)
+    return import_xgboost().XGBClassifier(
+        n_jobs=1, random_state=seed, importance_type="total_gain", **settings
+    )
 
 
 def _small_search(name: str, rows: int) -> list[dict[str, Any]]:

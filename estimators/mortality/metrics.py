@@ -41,10 +41,10 @@ def logistic(
             (x.T * (weights * p * (1 - p))) @ x + np.diag(pull),
         )
 
-    top = local_maximum(objective, centre, bounds)
-    scores = x * (weights * (died - special.expit(x @ top.x)))[:, None]
-    inverse = np.linalg.pinv(top.score.information)
-    return top.x, np.sqrt(np.diag(inverse @ (scores.T @ scores + np.diag(pull)) @ inverse))
+    best = local_maximum(objective, centre, bounds)
+    scores = x * (weights * (died - special.expit(x @ best.x)))[:, None]
+    inverse = np.linalg.pinv(best.score.information)
+    return best.x, np.sqrt(np.diag(inverse @ (scores.T @ scores + np.diag(pull)) @ inverse))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from estimators.core.optimiser import Bounds
 from estimators.mortality import funnel
-from estimators.mortality.cohort import Cohort, DataSet, Sample
+from estimators.mortality.cohort import DataSet, Sample, StudyCohort
 from estimators.mortality.learners import Labelled, Learner, Tuner, name_of, raw_score
 from estimators.mortality.metrics import Predictions, logistic
 from estimators.mortality.options import Training
@@ -25,7 +25,7 @@ SURVIVORS_PER_DEATH = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trial:
+class DataSetFits:
     """Every learner's fit to one data set, and its predictions for the test people."""
 
     data: DataSet
@@ -51,7 +51,7 @@ class Trial:
 
 
 def _select(
-    cohort: Cohort, data: DataSet, sample: Sample, options: Training, rng: np.random.Generator
+    cohort: StudyCohort, data: DataSet, sample: Sample, options: Training, rng: np.random.Generator
 ) -> tuple[Inputs, pd.DataFrame]:
     """Run the funnel on `sample` alone."""
     history, years, terms = cohort.history, data.period.follow_up, cohort.covariates.terms
@@ -110,8 +110,8 @@ def calibrate(scores: Array, sample: Sample, rate: float) -> tuple[float, float]
 
 
 def run_trial(
-    cohort: Cohort, data: DataSet, learners: Sequence[Learner], options: Training, streams: Streams
-) -> Trial:
+    cohort: StudyCohort, data: DataSet, learners: Sequence[Learner], options: Training, streams: Streams
+) -> DataSetFits:
     """Select and train on the training people, tune and calibrate on the validation people, and test."""
     balanced = data.training.take(data.training.undersample(1, streams("undersampling")))
     inputs, stages = _select(cohort, data, balanced, options, streams("funnel"))
@@ -158,4 +158,4 @@ def run_trial(
             left_out=data.left_out,
             notes=cohort.covariates.notes,
         )
-    return Trial(data, fits, predictions)
+    return DataSetFits(data, fits, predictions)

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
-from estimators.mortality.cohort import Cohort
+from estimators.mortality.cohort import StudyCohort
 from estimators.mortality.estimator import compare_mortality, fit_mortality
 from estimators.mortality.options import Period, Training
 from sim.core.errors import InputError
@@ -89,7 +89,7 @@ def test_random_deaths_can_be_predicted_only_by_counting_back_from_death():
 
 def test_test_people_and_later_claims_have_no_part_in_the_predictor():
     events, people, _ = cohort()
-    part = Cohort.read(events, people, Training(), Streams(1)).part
+    part = StudyCohort.read(events, people, Training(), Streams(1)).part
     assert np.bincount(part) / len(part) == pytest.approx([0.7, 0.2, 0.1], abs=0.002)
     tested_deaths = people["id"][(part == 2) & people["died"]]
     planted = pd.DataFrame({"id": tested_deaths, "time": 700, "kind": "visit", "code": "leak", "cost": 1e6})
@@ -134,7 +134,7 @@ def test_who_is_in_a_data_set():
         columns=["entry", "exit", "died", "sex"],
     ).assign(id=range(-9, 0))  # fmt: skip
     everyone = pd.concat([odd, people.assign(entry=0).astype({"died": int})])
-    data = Cohort.read(events, everyone, Training(), Streams(1)).data_set(Period(), Streams(1))
+    data = StudyCohort.read(events, everyone, Training(), Streams(1)).data_set(Period(), Streams(1))
     parts = (data.training, data.validation, data.test)
     assert data.index_time == 730
     assert {r: d for part in parts for r, d in zip(part.rows, part.died, strict=True) if r < 9} == {

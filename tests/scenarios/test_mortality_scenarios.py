@@ -7,11 +7,10 @@ import pytest
 
 import scenarios
 from estimators.mortality import pipeline
-from estimators.mortality.cohort import Cohort
+from estimators.mortality.cohort import StudyCohort
 from run_scenario import main
+from scenarios.checks import mortality, mortality_truth
 from scenarios.checks.check import judge
-from scenarios.kinds.mortality import truth, verdicts
-from scenarios.kinds.mortality.settings import Pattern
 from sim.core.errors import InputError
 
 NULL = {
@@ -111,9 +110,9 @@ def test_the_true_state_bounds_what_the_filter_cannot_know(change):
 
 
 def test_a_leak_fails_the_ceiling(monkeypatch):
-    honest = Cohort.data_set
+    honest = StudyCohort.data_set
     monkeypatch.setattr(
-        Cohort,
+        StudyCohort,
         "data_set",
         lambda self, period, streams: replace(
             honest(self, period.replace(design="death_anchored"), streams), period=period
@@ -128,8 +127,10 @@ def test_uncorrected_undersampling_fails_the_calibration(monkeypatch):
 
 
 def test_a_ceiling_from_the_wrong_model_fails(monkeypatch):
-    right = truth.Forecaster
-    monkeypatch.setattr(truth, "Forecaster", lambda model, *rest: right(model.replace(death=[0.13]), *rest))
+    right = mortality_truth.FilteredRisks
+    monkeypatch.setattr(
+        mortality_truth, "FilteredRisks", lambda model, *rest: right(model.replace(death=[0.13]), *rest)
+    )
     assert "Ceiling (true model): log of" in failed(run(NULL))
 
 
@@ -147,8 +148,8 @@ def test_each_departure_from_the_pattern_fails_its_own_check(change, name):
     accuracy = {(1, 0): 0.9, (1, 1): 0.75, (1, 2): 0.72, (1, 3): 0.71, (2, 0): 0.9, (2, 1): 0.76} | change
     results = pd.Series(accuracy, name="estimate").rename_axis(["follow_up", "distance"]).reset_index()
     results = results.assign(design="death_anchored", measure="balanced_accuracy", se=0.005)
-    pattern = Pattern(nearest=0.9, farthest=0.65, tolerance=0.04, follow_up_gain=0.03)
-    names = judge(verdicts.paper_pattern(results, pattern)).query("not passed")["name"]
+    pattern = mortality.PaperPattern(nearest=0.9, farthest=0.65, tolerance=0.04, follow_up_gain=0.03)
+    names = judge(mortality.paper_pattern(results, pattern)).query("not passed")["name"]
     assert [name in found for found in names] == [True] * bool(name)
 
 
@@ -158,7 +159,7 @@ def test_trees_that_trail_fail():
         pipeline.Predictions(1.0 * risk, died, np.ones(1000), 0.5) for risk in (died, np.arange(1000) < 50)
     )
     scored = {("death_anchored", 1, 0): {"logistic": good, "forest": poor, "xgboost": good}}
-    assert list(judge(verdicts.trees_lead(scored))["passed"]) == [False, True]
+    assert list(judge(mortality.trees_lead(scored))["passed"]) == [False, True]
 
 
 @pytest.mark.parametrize(

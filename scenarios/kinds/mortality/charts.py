@@ -1,123 +1,79 @@
 """The figures of a mortality report. `results` is the table of results.csv."""
 
 from collections.abc import Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from estimators.mortality.options import DESIGNS, LEARNERS, WindowDesign
-from scenarios.report.outcome import Chart, Figure
-from scenarios.report.style import GREY, INK, colour
+from scenarios.checks.mortality import CEILINGS, PREDICTORS
+from scenarios.report.charts import GREY, INK, Axis, Chart, Line, Mark, Points, Rule
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-CEILINGS = {"true_model": "Ceiling (true model)", "true_state": "Upper bound (true state)"}
-NAMES = (
-    {str(name): title for name, title in LEARNERS.items()}
-    | {"hidden_states": "Hidden-state model"}
-    | CEILINGS
-)
-MEASURES = {
-    "balanced_accuracy": "Balanced accuracy",
-    "sensitivity": "Sensitivity",
-    "specificity": "Specificity",
-    "ppv": "PPV",
-    "npv": "NPV",
-    "f1": "F1",
-    "auc": "AUC",
-    "brier": "Brier score",
-    "mean_risk": "Mean predicted risk",
-    "death_rate": "Observed death rate",
-    "calibration_ratio": "Predicted / observed",
-    "calibration_slope": "Calibration slope",
-}
-MARKERS = "osD^v"
-DISTANCE = "Time distance (years)"
+DISTANCE = Axis("Time distance (years)", whole=True)
 
 
-def _style(name: str) -> dict[str, Any]:
-    if name in CEILINGS:
-        return {"color": INK, "ls": "--", "label": NAMES[name]}
-    position = list(NAMES).index(name)
-    return {"color": colour(position), "marker": MARKERS[position], "label": NAMES[name]}
+def _shared_axis(label: str, rows: pd.DataFrame) -> Axis:
+    """The same scale for every panel of a measure."""
+    limits = (rows["low"].min() - 0.01, min(rows["high"].max() + 0.03, 1.01))
+    return Axis(label, limits=limits, format=".0%")
 
 
-def _percentages(results: pd.DataFrame, measure: str) -> pd.DataFrame:
-    rows = results[results["measure"] == measure]
-    return rows.assign(**{column: 100 * rows[column] for column in ("estimate", "low", "high")})
-
-
-def _frame(axes: "Axes", rows: pd.DataFrame) -> None:
-    """The same scales on every panel of a measure."""
-    axes.set(
-        xticks=sorted(set(rows["distance"])), ylim=(rows["low"].min() - 1, min(rows["high"].max() + 3, 101))
+def _with_intervals(name: str, x: pd.Series, y: pd.Series, table: pd.DataFrame) -> Points:
+    series = list(PREDICTORS).index(name)
+    return Points(
+        x,
+        y,
+        low=table["low"],
+        high=table["high"],
+        joined=True,
+        symbol=series,
+        colour=series,
+        label=PREDICTORS[name],
+        people=table.get("people"),
     )
 
 
-def both_designs(results: pd.DataFrame) -> Figure:
+def both_designs(results: pd.DataFrame) -> list[Chart]:
     """Balanced accuracy against distance, with the ceiling on both panels."""
-    rows = _percentages(results[results["follow_up"] == 1], "balanced_accuracy")
+    rows = results.query("follow_up == 1 and measure == 'balanced_accuracy'")
+    panels = []
+    for design, title in DESIGNS.items():
+        shown = rows[(rows["design"] == design) | rows["learner"].isin(CEILINGS)]
+        marks: list[Mark] = []
+        for name, line in shown.groupby("learner", sort=False):
+            if name in CEILINGS:
+                label = PREDICTORS[name]
+                marks.append(Line(line["distance"], line["estimate"], dash="dashed", colour=INK, label=label))
+            else:
+                marks.append(_with_intervals(name, line["distance"], line["estimate"], line))
+        panels.append(Chart(title, DISTANCE, _shared_axis("Balanced accuracy", rows), marks, height=3.3))
+    return panels
 
-    def draw(design: str, axes: "Axes") -> None:
-        for name, line in rows[(rows["design"] == design) | rows["learner"].isin(CEILINGS)].groupby(
-            "learner", sort=False
-        ):
-            reach = (
-                None
-                if name in CEILINGS
-                else [line["estimate"] - line["low"], line["high"] - line["estimate"]]
+
+def by_follow_up(results: pd.DataFrame, measure: str, label: str, design: WindowDesign) -> list[Chart]:
+    """A measure against distance: a panel for each learner, and a line for each follow-up."""
+    rows = results[results["learner"].isin(LEARNERS) & (results["measure"] == measure)]
+    panels = []
+    for name, of_learner in rows[rows["design"] == design].groupby("learner", sort=False):
+        marks = [
+            Points(
+                line["distance"],
+                line["estimate"],
+                joined=True,
+                symbol=years - 1,
+                colour=years - 1,
+                label=f"{years} y",
             )
-            axes.errorbar(line["distance"], line["estimate"], reach, elinewidth=0.8, **_style(name))
-        _frame(axes, rows)
-
-    return Figure(
-        "Balanced accuracy from one year of claims, with 95% intervals. A coin scores 50%.",
-        [
-            Chart(title, DISTANCE, "Balanced accuracy (%)", partial(draw, design), 3.3)
-            for design, title in DESIGNS.items()
-        ],
-    )
+            for years, line in of_learner.groupby("follow_up")
+        ]
+        title = f"{PREDICTORS[name]}, {DESIGNS[design].lower()}"
+        panels.append(Chart(title, DISTANCE, _shared_axis(label, rows), marks, height=2.7))
+    return panels
 
 
-def paper_figure(results: pd.DataFrame, measure: str, design: WindowDesign, caption: str) -> Figure:
-    """A panel for each learner, and a line for each follow-up."""
-    rows = _percentages(results[results["learner"].isin(LEARNERS)], measure)
-
-    def draw(name: str, axes: "Axes") -> None:
-        for years, line in rows[(rows["design"] == design) & (rows["learner"] == name)].groupby("follow_up"):
-            marker = MARKERS[(years - 1) % len(MARKERS)]
-            axes.plot(
-                line["distance"], line["estimate"], label=str(years), color=colour(years - 1), marker=marker
-            )
-        _frame(axes, rows)
-        axes.legend(title="Follow-up (years)", ncols=3, columnspacing=0.8, handlelength=1.4)
-
-    unit = f"{MEASURES[measure]} (%)"
-    return Figure(
-        caption,
-        [
-            Chart(f"{NAMES[name]}, {DESIGNS[design].lower()}", DISTANCE, unit, partial(draw, name), 2.7)
-            for name in rows["learner"].unique()
-        ],
-    )
-
-
-def calibration(tables: Mapping[str, pd.DataFrame]) -> Figure:
+def calibration(tables: Mapping[str, pd.DataFrame]) -> Chart:
     """Observed against predicted risk, for each predictor."""
-
-    def draw(axes: "Axes") -> None:
-        axes.axline((0, 0), slope=1, color=GREY, lw=1)
-        for name, table in tables.items():
-            predicted, observed, low, high = (
-                100 * table[["predicted", "observed", "low", "high"]].to_numpy().T
-            )
-            reach = np.maximum([observed - low, high - observed], 0)
-            axes.errorbar(predicted, observed, reach, lw=1, **_style(name))
-
-    return Figure(
-        "The test people in groups of rising risk, with 95% intervals. Honest risks lie on the grey line.",
-        [Chart("", "Predicted risk of death (%)", "Died (%)", draw, 3.4)],
-    )
+    marks: list[Mark] = [Rule(colour=GREY)]
+    for name, table in tables.items():
+        marks.append(_with_intervals(name, table["predicted"], table["observed"], table))
+    x = Axis("Predicted risk", format=".0%")
+    return Chart("", x, Axis("Observed risk", format=".0%"), marks, height=3.4)
