@@ -20,7 +20,7 @@ from estimators.core.tables import People
 from estimators.mortality.cohort import StudyCohort
 from estimators.mortality.estimator import compare
 from estimators.mortality.history import History
-from estimators.mortality.options import YEAR, Period, Training
+from estimators.mortality.options import YEAR, StudyPeriod, Training
 from sim.core.streams import Streams
 
 PAPER_PEOPLE = 373_077
@@ -101,7 +101,7 @@ def search() -> None:
     """Both searches on the same features. A cohort of 30,000 trains, and 60,000 more sharpen the test."""
     options, streams = Training(split=(0.7 / 3, 0.2 / 3, 2.1 / 3)), Streams(1)
     cohort = StudyCohort.read(*_tables(90_000), options, streams)
-    periods = [Period(index_time=2 * YEAR, follow_up=2)]
+    periods = [StudyPeriod(index_time=2 * YEAR, follow_up=2)]
     for learner in ("logistic", "forest", "xgboost"):
         found = []
         for candidates in (None, 100):

@@ -10,7 +10,7 @@ from estimators.core.tables import People, TableError
 from estimators.evaluation.survival import censoring_weights
 from estimators.mortality.covariates import Covariates
 from estimators.mortality.history import History
-from estimators.mortality.options import QUIET_DAYS, YEAR, Period, Training
+from estimators.mortality.options import QUIET_DAYS, YEAR, StudyPeriod, Training
 from sim.core.errors import InputError
 from sim.core.spec import Array
 from sim.core.streams import Streams
@@ -19,7 +19,7 @@ MIN_DEATHS = 40
 PARTS = ("training", "validation", "test")
 
 
-class Sample(NamedTuple):
+class PeopleAtRisk(NamedTuple):
     """People (as positions in the cohort), their outcomes, their weights, and where their windows end."""
 
     rows: Array
@@ -27,8 +27,8 @@ class Sample(NamedTuple):
     weights: Array
     ends: Array
 
-    def take(self, which: Array) -> "Sample":
-        return Sample(*(column[which] for column in self))
+    def take(self, which: Array) -> "PeopleAtRisk":
+        return PeopleAtRisk(*(column[which] for column in self))
 
     def undersample(self, ratio: int, rng: np.random.Generator) -> Array:
         """The positions of all of the rarer outcome, and of up to `ratio` times as many of the other."""
@@ -38,11 +38,11 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class DataSet:
-    period: Period
+    period: StudyPeriod
     index_time: float
-    training: Sample
-    validation: Sample
-    test: Sample
+    training: PeopleAtRisk
+    validation: PeopleAtRisk
+    test: PeopleAtRisk
     left_out: dict[str, int]
 
     def sizes(self) -> pd.DataFrame:
@@ -126,7 +126,7 @@ class StudyCohort:
                 "Choose an earlier index_time, or a shorter follow_up."
             )
 
-    def data_set(self, period: Period, streams: Streams) -> DataSet:
+    def data_set(self, period: StudyPeriod, streams: Streams) -> DataSet:
         """Those who were followed through the windows and are alive when the target year starts."""
         index = period.index_time
         index = self.latest_index(period.follow_up, period.distance) if index is None else index
@@ -156,7 +156,7 @@ class StudyCohort:
             ends = np.where(dies, self.exit + 1e-6, anyday) - period.distance * YEAR
         rows = np.flatnonzero(at_risk)
         weights = censoring_weights(self.exit[rows], leaves[rows])
-        known = Sample(rows, dies[rows], weights, ends[rows]).take(~leaves[rows])
+        known = PeopleAtRisk(rows, dies[rows], weights, ends[rows]).take(~leaves[rows])
         parts = [known.take(self.part[known.rows] == i) for i in range(len(PARTS))]
         for name, outcome in (("deaths", True), ("survivors", False)):
             counts = [int(np.sum(part.died == outcome)) for part in parts]

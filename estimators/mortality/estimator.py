@@ -16,7 +16,7 @@ from estimators.core.tables import People
 from estimators.mortality.cohort import StudyCohort
 from estimators.mortality.history import MEASURES, History
 from estimators.mortality.learners import Learner, name_of
-from estimators.mortality.options import DESIGNS, LEARNERS, YEAR, Key, Period, Training, WindowDesign
+from estimators.mortality.options import DESIGNS, LEARNERS, YEAR, Key, StudyPeriod, Training, WindowDesign
 from estimators.mortality.pipeline import DataSetFits, run_trial
 from estimators.mortality.predictor import MortalityFit
 from sim.core.errors import InputError
@@ -43,7 +43,7 @@ class MortalityComparison:
 
 def compare(
     cohort: StudyCohort,
-    periods: Sequence[Period],
+    periods: Sequence[StudyPeriod],
     learners: Sequence[Learner],
     options: Training,
     streams: Streams,
@@ -68,14 +68,16 @@ def compare(
     return MortalityComparison(cohort, dict(zip(keys, trials, strict=True)))
 
 
-def paper_periods(cohort: StudyCohort, years: int | None, designs: Sequence[WindowDesign]) -> list[Period]:
+def paper_periods(
+    cohort: StudyCohort, years: int | None, designs: Sequence[WindowDesign]
+) -> list[StudyPeriod]:
     """Every follow-up and distance that sum to `years` at most, with windows that open when the data do."""
     start = cohort.start()
     if years is None:
         years = int(np.clip((cohort.latest_index(1, 0) + 1 - start) // YEAR, 1, 5))
-    Period.parse({"follow_up": years}, "years")
+    StudyPeriod.parse({"follow_up": years}, "years")
     return [
-        Period.parse(
+        StudyPeriod.parse(
             {"index_time": start + back * YEAR, "follow_up": back, "distance": ahead, "design": design}
         )
         for design in designs
@@ -116,7 +118,7 @@ def fit_mortality(
         search: How many of the paper's random candidates to try, in place of the small default search.
         split: The shares of people for training, validation and test.
     """
-    when = Period.parse(
+    when = StudyPeriod.parse(
         {"index_time": index_time, "follow_up": follow_up, "distance": distance, "design": design}
     )
     options = Training.parse(
@@ -163,7 +165,10 @@ def claims_features(
 
     The table has the `kind`, `code`, `measure` and `year` (1 is the latest) of each column.
     """
-    when, everyone = Period.parse({"index_time": index_time, "follow_up": follow_up}), People.read(people)
+    when, everyone = (
+        StudyPeriod.parse({"index_time": index_time, "follow_up": follow_up}),
+        People.read(people),
+    )
     history, years = History.read(events, everyone), when.follow_up
     matrix = history.windows(np.arange(len(everyone)), np.full(len(everyone), when.index_time), years)
     used = np.flatnonzero(np.bincount(matrix.indices))

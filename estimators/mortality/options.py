@@ -33,7 +33,7 @@ Key = tuple[WindowDesign, int, int]
 """A data set's design, follow-up and distance."""
 
 
-class Period(Spec):
+class StudyPeriod(Spec):
     """One data set: `follow_up` years end at `index_time`, and the target year starts `distance` later."""
 
     index_time: float | None = None

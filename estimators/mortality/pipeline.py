@@ -9,11 +9,11 @@ from scipy import sparse
 
 from estimators.core.optimiser import Bounds
 from estimators.mortality import funnel
-from estimators.mortality.cohort import DataSet, Sample, StudyCohort
+from estimators.mortality.cohort import DataSet, PeopleAtRisk, StudyCohort
 from estimators.mortality.learners import Labelled, Learner, Tuner, name_of, raw_score
 from estimators.mortality.metrics import Predictions, logistic
 from estimators.mortality.options import Training
-from estimators.mortality.predictor import Inputs, MortalityFit, Predictor
+from estimators.mortality.predictor import Inputs, MortalityFit, RiskPredictor
 from sim.core.errors import InputError, suggest
 from sim.core.spec import Array
 from sim.core.streams import Streams
@@ -51,7 +51,7 @@ class DataSetFits:
 
 
 def _select(
-    cohort: StudyCohort, data: DataSet, sample: Sample, options: Training, rng: np.random.Generator
+    cohort: StudyCohort, data: DataSet, sample: PeopleAtRisk, options: Training, rng: np.random.Generator
 ) -> tuple[Inputs, pd.DataFrame]:
     """Run the funnel on `sample` alone."""
     history, years, terms = cohort.history, data.period.follow_up, cohort.covariates.terms
@@ -98,7 +98,7 @@ def _odds_ratios(names: list[str], x: Array, died: Array) -> pd.DataFrame:
     return table.drop(columns="se").assign(per=per).rename_axis("feature")
 
 
-def calibrate(scores: Array, sample: Sample, rate: float) -> tuple[float, float]:
+def calibrate(scores: Array, sample: PeopleAtRisk, rate: float) -> tuple[float, float]:
     """The intercept and slope that turn scores into log-odds of death, where a share `rate` die."""
     here = np.average(sample.died, weights=sample.weights)
     weights = sample.weights * np.where(sample.died, rate / here, (1 - rate) / (1 - here))
@@ -139,7 +139,7 @@ def run_trial(
         name = name_of(learner)
         classifier, search = tuner.tune(learner, options.search, streams("search", name))
         line = calibrate(raw_score(classifier, validation.x), data.validation, rate)
-        predictor = Predictor(inputs, classifier, *line)
+        predictor = RiskPredictor(inputs, classifier, *line)
         predictions[name] = Predictions(predictor.risk(test.x), test.died, data.test.weights, rate)
         importances = pd.Series(tuner.importance(learner, classifier, streams("shuffling")), inputs.names)
         fits[name] = MortalityFit(

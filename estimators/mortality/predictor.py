@@ -14,7 +14,7 @@ from estimators.core.tables import People, Table
 from estimators.mortality.covariates import Covariates
 from estimators.mortality.history import ONLY_KIND, Feature, History
 from estimators.mortality.learners import raw_score
-from estimators.mortality.options import DESIGNS, QUIET_DAYS, YEAR, Period
+from estimators.mortality.options import DESIGNS, QUIET_DAYS, YEAR, StudyPeriod
 from sim.core.errors import InputError
 from sim.core.spec import Array
 
@@ -49,7 +49,7 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Predictor:
+class RiskPredictor:
     """A classifier, and the line that turns its log-odds into those of the real death rate."""
 
     inputs: Inputs
@@ -66,9 +66,9 @@ class MortalityFit:
     """A predictor of death, and how it did on people whom it was neither trained nor tuned on."""
 
     learner: str
-    period: Period
+    period: StudyPeriod
     index_time: float
-    predictor: Predictor
+    predictor: RiskPredictor
     threshold: float
     """The risk from which a person is flagged: the death rate, as 0.5 is after balancing."""
     table: pd.DataFrame
@@ -101,7 +101,7 @@ class MortalityFit:
             raise InputError(
                 "A death-anchored fit needs the date of death. Score with its `prospective` fit."
             )
-        given = Period.parse({"index_time": index_time}).index_time
+        given = StudyPeriod.parse({"index_time": index_time}).index_time
         index, inputs = self.index_time if given is None else given, self.predictor.inputs
         table, given_people = Table("events", events), Table("people", people)
         # People who are still covered need no exit.

@@ -78,7 +78,7 @@ class MortalityStudy:
         workers: int | None,
         on_step: Callable[[str], object],
     ) -> "MortalityStudy":
-        """Train and score every predictor. The people of `simulated` beyond `design.people` are test people."""
+        """Train and score every predictor. Those of `simulated` beyond `design.people` are tested."""
         share = design.people / len(simulated.people)
         training = share * options.split[0]
         validation = share * options.split[1]

@@ -12,7 +12,7 @@ from sklearn.svm import LinearSVC
 
 from estimators.mortality.cohort import StudyCohort
 from estimators.mortality.estimator import compare_mortality, fit_mortality
-from estimators.mortality.options import Period, Training
+from estimators.mortality.options import StudyPeriod, Training
 from sim.core.errors import InputError
 from sim.core.streams import Streams
 
@@ -134,7 +134,7 @@ def test_who_is_in_a_data_set():
         columns=["entry", "exit", "died", "sex"],
     ).assign(id=range(-9, 0))  # fmt: skip
     everyone = pd.concat([odd, people.assign(entry=0).astype({"died": int})])
-    data = StudyCohort.read(events, everyone, Training(), Streams(1)).data_set(Period(), Streams(1))
+    data = StudyCohort.read(events, everyone, Training(), Streams(1)).data_set(StudyPeriod(), Streams(1))
     parts = (data.training, data.validation, data.test)
     assert data.index_time == 730
     assert {r: d for part in parts for r, d in zip(part.rows, part.died, strict=True) if r < 9} == {

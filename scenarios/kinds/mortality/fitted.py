@@ -10,7 +10,7 @@ from pydantic import Field
 from estimators.core.formulas import formula_columns
 from estimators.mortality.cohort import StudyCohort
 from estimators.mortality.estimator import compare, paper_periods
-from estimators.mortality.options import DESIGNS, YEAR, Distance, FollowUp, Learning, Period
+from estimators.mortality.options import DESIGNS, YEAR, Distance, FollowUp, Learning, StudyPeriod
 from scenarios.checks.mortality import PREDICTORS
 from scenarios.execution.runner import Runner
 from scenarios.fit_scenario import FitScenario
@@ -56,7 +56,7 @@ class FitMortalityScenario(FitScenario):
         options, streams = self.fit, Streams(self.seed)
         cohort = StudyCohort.read(tables["events"], tables["people"], options, streams)
         index = None if options.index_time is None else clock.time_of(options.index_time)
-        period = Period(index_time=index, follow_up=options.follow_up, distance=options.distance)
+        period = StudyPeriod(index_time=index, follow_up=options.follow_up, distance=options.distance)
         grid = paper_periods(cohort, self.years, list(DESIGNS)) if self.years else []
         both = [period.replace(design=design) for design in DESIGNS]
         done = compare(cohort, both, options.learner, options, streams, runner.workers)
