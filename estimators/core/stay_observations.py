@@ -60,13 +60,13 @@ class Observations(NamedTuple):
         time = np.where(self.time > 0, self.time, self.width / 2)
         return float(np.quantile(time, 0.1, weights=np.maximum(self.weight, 0), method="inverted_cdf"))
 
-    def binned(self, step: float) -> "Observations":
+    def binned(self, step: float, band_width: float = BAND) -> "Observations":
         """With times within a share `step` of each other merged, and covariates in bands."""
         shortest = 2 * step * self.short_stay()
         weight = np.abs(self.weight)
         covariates = self.covariates.copy()
         for column in covariates.T:
-            band = pd.factorize(np.floor(column / BAND))[0]
+            band = pd.factorize(np.floor(column / band_width))[0]
             column[:] = (np.bincount(band, weight * column) / np.bincount(band, weight))[band]
         return self._replace(covariates=covariates).merged(np.floor(np.log(self.time + shortest) / step))
 

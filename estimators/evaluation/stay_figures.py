@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from estimators.core.stay_records import Recorded, StayRecords
 from estimators.core.tables import Table
@@ -96,12 +97,28 @@ class ObservedFigures:
         if quantity == "target":
             return self._target(at, chosen, people)
         if quantity == "mean_stay":
-            mean = life.mean_stay(life.horizon) if exit == EVERYONE else life.mean_among(times, chosen)
-            reach = np.exp(Z * mean.se / mean.estimate) if mean.estimate else 1
-            return ObservedFigure(stop, *mean, mean.estimate / reach, mean.estimate * reach, people)
+            return self._mean(stop, chosen, people)
         if at > life.horizon:
             return None
         return self._share(at, self._share_among(times <= at, chosen), people, people)
+
+    def _mean(self, at: float, chosen: Array, people: int) -> ObservedFigure:
+        """With an interval on the log scale, and Student's t on Satterthwaite's degrees of freedom.
+
+        Those are few where a few long stays make up most of the variance, which is then itself uncertain.
+        """
+        life = self.life
+        stays = np.minimum(life.times, life.horizon)[:, None]
+        mean = life.mean_stay(life.horizon) if chosen.all() else life.mean_among(stays, chosen)
+        if mean.se < 1e-12 * (1 + mean.estimate):
+            return ObservedFigure(at, mean.estimate, 0, mean.estimate, mean.estimate, people)
+        weight_of_one = (
+            life.mass / np.maximum(life.events, 1) / (1 if chosen.all() else np.sum(life.mass * chosen))
+        )
+        influence = chosen * (stays - mean.estimate) * weight_of_one / mean.se
+        freedom = np.clip(2 / np.sum(life.events * influence**4), 1, max(people - 1, 1))
+        reach = np.exp(special.stdtrit(freedom, 0.975) * mean.se / mean.estimate)
+        return ObservedFigure(at, *mean, mean.estimate / reach, mean.estimate * reach, people)
 
     def _share_among(self, counted: Array, chosen: Array) -> StayMean:
         return self.life.mean(counted) if chosen.all() else self.life.mean_among(counted, chosen)

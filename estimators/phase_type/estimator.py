@@ -10,12 +10,13 @@ import pandas as pd
 
 from estimators.core.fit import Fit
 from estimators.core.formulas import Design, complete_rows
-from estimators.core.optimiser import Point, maximise
+from estimators.core.optimiser import Optimum, Point, maximise
 from estimators.core.stay_observations import CENSORED, Observations
 from estimators.core.stay_records import Recorded, StayRecords
 from estimators.core.tables import Table, TableError
 from estimators.evaluation.life_table import LifeTable
 from estimators.evaluation.stay_agreement import Agreement, warnings_against
+from estimators.phase_type.identification import Identification
 from estimators.phase_type.layout import PhaseTypeLayout
 from estimators.phase_type.options import PhaseTypeOptions
 from estimators.phase_type.search import PhaseTypeSearch, Screened, refine
@@ -82,12 +83,10 @@ def fit_phase_type(
     generator = rng("starts") if isinstance(rng, Streams) else np.random.default_rng(rng)
     design = cache(partial(Design.from_formula, table=table))
     search = PhaseTypeSearch(records, records.observations(case=case), design, generator, options.starts)
-    tried, best = _compare_sizes(_structures(search, options), records, case)
+    tried, best = _compare_sizes(_structures(search, options), search, case)
 
     layout = best.layout
-    optimum = maximise(
-        layout.objective(best.data), best.point.x, layout.bounds, curvature=best.point.curvature
-    )
+    optimum, warnings = _maximum(best)
     categorical = [*layout.levels, layout.structure.entry_by or ""]
     population = Population.describe(table.frame[columns], categorical) if columns else None
     name = "Coxian" if layout.structure.is_coxian else "Phase-type"
@@ -102,10 +101,24 @@ def fit_phase_type(
         notes=(*records.notes(), *_notes(layout, len(tried))),
         tables={"sizes": pd.DataFrame(sizes, columns=["phases", "parameters", "llf", "bic", "chosen"])},
     )
-    if layout.dead_ends(optimum.x):
-        fit = fit.with_warnings(DEAD_END)
     agreement = Agreement.of(fit.model, LifeTable(records))
-    return fit.with_warnings(*warnings_against(fit.model, agreement)).with_clock(clock)
+    return fit.with_warnings(*warnings, *warnings_against(fit.model, agreement)).with_clock(clock)
+
+
+def _maximum(size: _Size) -> tuple[Optimum, list[str]]:
+    """The confirmed maximum, and what is to be said against its structure."""
+    layout, data, point, _ = size
+    optimum = maximise(layout.objective(data), point.x, layout.bounds, curvature=point.curvature)
+    warnings = []
+    # A free Coxian's several forms are apart from each other, with no ridge between them.
+    if not layout.structure.is_coxian:
+        identification = Identification(layout, data)
+        if len(identification.ridges):
+            optimum = identification.on_ridge(optimum)
+            warnings.append(identification.warning())
+    if layout.dead_ends(optimum.x):
+        warnings.append(DEAD_END)
+    return optimum, warnings
 
 
 def _notes(layout: PhaseTypeLayout, sizes_tried: int) -> list[str]:
@@ -136,15 +149,16 @@ def _structures(search: PhaseTypeSearch, options: PhaseTypeOptions) -> Iterable[
 
 
 def _compare_sizes(
-    structures: Iterable[Screened], records: StayRecords, case: Array
+    structures: Iterable[Screened], search: PhaseTypeSearch, case: Array
 ) -> tuple[list[_Size], _Size]:
     """The structures that were tried before BIC stopped improving, and the best."""
+    records = search.records
     tried: list[_Size] = []
     data = None
     for screened in structures:
         layout = screened.layout
         data = data or records.observations(layout.covariates(), case).merged()
-        point = refine(screened, data)
+        point = search.among_orders(layout, data, refine(screened, data))
         tried.append(_Size(layout, data, point, layout.size * np.log(len(records)) - 2 * point.score.value))
         # A size whose stays need not end has no mean, and is chosen only if nothing else is left.
         best = min(tried, key=lambda size: (bool(size.layout.dead_ends(size.point.x)), size.bic))

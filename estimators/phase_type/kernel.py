@@ -16,8 +16,8 @@ from estimators.core.stay_observations import CENSORED, ENDED, POINT, RAMP, TRIA
 from sim.core.compiling import inline, kernel
 from sim.core.spec import Array
 
-MOST_JUMPS = 600
-MOST_TERMS = 900
+MOST_JUMPS = 64
+MOST_TERMS = 200
 MOST_SQUARES = 48
 
 
@@ -209,6 +209,57 @@ def _next_square(squares: Array, log_scales: Array, level: int) -> None:
     log_scales[level] = 2 * log_scales[level - 1] + math.log(mass)
 
 
+@kernel
+def _integrate_window(
+    state: Array,
+    window: int,
+    width: float,
+    chain: Array,
+    moves: Array,
+    powers: Array,
+    weights: Array,
+    squares: Array,
+    log_scales: Array,
+) -> None:
+    """Replaces the state by its integral over a window, which commutes with moving on and so is done once.
+
+    A window of many jumps is integrated over a short step, which is then doubled until it fills the width.
+    """
+    phases = squares.shape[1]
+    fastest = 1 / chain[-1]
+    doublings = 0
+    step = width
+    while fastest * step > MOST_JUMPS:
+        step /= 2
+        doublings += 1
+    if doublings:
+        _first_square(squares, powers, weights, _poisson(weights, fastest * step, phases + 3), chain, moves)
+    for level in range(1, doublings):
+        _next_square(squares, log_scales, level)
+    twice = np.zeros(len(state))
+    moved = np.zeros(len(state))
+    for _ in range(2 if window == TRIANGLE else 1):
+        terms = _poisson(weights, fastest * step, phases + 5)
+        _integrate(weights, terms, fastest)
+        _scale(powers[0], state, 1.0)
+        # Not a literal 1, for which numba would compile `_mix` a second time.
+        known = _mix(state, powers, min(phases, 1), weights, terms, chain, moves)
+        if window == RAMP:
+            _integrate(weights, terms, fastest)
+            _mix(twice, powers, known, weights, terms, chain, moves)
+        for level in range(doublings):
+            factor = math.exp(log_scales[level])
+            if window == RAMP:
+                _multiply(moved, twice, squares[level])
+                for d in range(len(state)):
+                    twice[d] += step * 2.0**level * state[d] + factor * moved[d]
+            _multiply(moved, state, squares[level])
+            for d in range(len(state)):
+                state[d] += factor * moved[d]
+    if window == RAMP:
+        _scale(state, twice, 1.0)
+
+
 @inline
 def _outcome_chance(
     by_rate: Array, state: Array, outcome: int, rate: Array, routes: Array, ends: Array, sums: Array
@@ -286,20 +337,12 @@ def score(x: Array, data: Observations, first: Array, wiring: Wiring) -> tuple[f
         for j in range(len(floor)):
             rate[j] = base[j] * multiplier[j]
         fastest = _uniformise(chain, rate, routes, phases)
-        too_fast = window[start] != POINT and fastest * width > MOST_JUMPS
-        if too_fast or not fastest * time[first[g + 1] - 1] < 2.0**MOST_SQUARES:
+        if not fastest * (time[first[g + 1] - 1] + width) < 2.0**MOST_SQUARES:
             return -math.inf, gradient, information
         _enter(state, rate, hazards, rest[case[start]], case[start], phases)
 
-        # Integrating over the window commutes with moving on, so it is done once, at the start.
-        for _ in range(2 if window[start] == TRIANGLE else min(window[start], 1)):
-            terms = _poisson(weights, fastest * width, phases + 5)
-            _integrate(weights, terms, fastest)
-            if window[start] == RAMP:
-                _integrate(weights, terms, fastest)
-            _scale(powers[0], state, 1.0)
-            # Not a literal 1, for which numba would compile `_mix` a second time.
-            _mix(state, powers, min(phases, 1), weights, terms, chain, moves)
+        if window[start] != POINT:
+            _integrate_window(state, window[start], width, chain, moves, powers, weights, squares, log_scales)
 
         # Short cells make each stay cheap, and long ones spare a small group the squaring.
         jumps = min(max(256 / (first[g + 1] - start), 1.0), 32.0)

@@ -4,6 +4,7 @@ Many starts are tried on a small summary of the data. The best few go on to more
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +14,21 @@ from estimators.core.optimiser import Bounds, Point, explore
 from estimators.core.stay_observations import Observations
 from estimators.core.stay_records import StayRecords
 from estimators.phase_type.layout import PhaseTypeLayout
-from estimators.phase_type.starts import grown_starts, random_starts
+from estimators.phase_type.starts import (
+    day_case_rate,
+    grown_starts,
+    random_starts,
+    reassigned_starts,
+    reordered_starts,
+)
 from estimators.phase_type.structure import RateEffects, Structure
 from sim.core.spec import Array
+from sim.models.stays.model import EVERY
 
 # With covariates, rival maxima are first compared on this many stays.
 SCREENING_STAYS = 4000
 STARTS_PER_PHASE = 3
+MOST_REORDERINGS = 5
 
 
 class Screened(NamedTuple):
@@ -60,7 +69,11 @@ class PhaseTypeSearch:
         # Phases of entry can swap roles, and each way round has a maximum of its own.
         ways_in = max(len(phases) for phases in structure.entries.values())
         count = self.starts or STARTS_PER_PHASE * len(structure.routes) * ways_in
-        return self._screen(layout, self._random(layout, count, slowing=False))
+        starts = self._random(layout, count, slowing=False)
+        if day_case_rate(layout, self.coarse):
+            # Day cases pull the mean down, and most random orders of speed then lose the slow phase.
+            starts += self._random(layout, count, slowing=True)
+        return self._screen(layout, starts)
 
     def coxian(self, structure: Structure, smaller: Screened | None, *, thorough: bool = True) -> Screened:
         """Screen a Coxian, from random starts and from the best with one phase fewer."""
@@ -73,6 +86,35 @@ class PhaseTypeSearch:
         if thorough and layout.blocks:
             starts += self._random(layout, count, slowing=False)
         return self._screen(layout, starts)
+
+    def among_orders(self, layout: PhaseTypeLayout, data: Observations, best: Point) -> Point:
+        """A higher maximum than `best`, if covariates give the orders of a Coxian's phases different ones.
+
+        Random starts are tried with the covariates, and then every reordering of each of the best maxima.
+        """
+        depends_on_order = any(block.owner != EVERY for block in layout.blocks)
+        if not (depends_on_order and layout.structure.is_coxian and len(layout.phases) > 1):
+            return best
+        rough = data.binned(0.05, band_width=1.0)
+        if len(rough.time) > SCREENING_STAYS:
+            rough = rough.thinned(SCREENING_STAYS)
+        search = partial(explore, layout.objective(rough), bounds=layout.bounds, tolerance=0.03)
+        count = self.starts or STARTS_PER_PHASE * len(layout.phases)
+        effects = (0, layout.size - layout.intensities)
+        points = search([best.x, *(np.pad(x, effects) for x in self._random(layout, count, slowing=True))])
+        within = 10 + data.stays() / 500
+        reordered: list[float] = []
+        for _ in range(MOST_REORDERINGS):
+            leaders = _rivals(points, most=2, within=within, gap=0.3)
+            fresh = [p for p in leaders if all(abs(p.score.value - value) > 0.3 for value in reordered)]
+            if not fresh:
+                break
+            reordered.append(fresh[0].score.value)
+            orders = reordered_starts(layout, fresh[0].x)
+            points += search(orders + reassigned_starts(layout, fresh[0].x, orders + orders[1:]))
+            points.sort(key=lambda point: -point.score.value)
+        found = _polished(layout, data, _rivals(points, most=4, within=within / 3, gap=0.1))
+        return found if found.score.value > best.score.value + 0.01 else best
 
     def coxian_of_size(self, structure: Structure) -> Screened:
         """Screen a Coxian, by way of every smaller one."""
@@ -94,13 +136,15 @@ class PhaseTypeSearch:
             yield screened
 
 
-def _rivals(points: list[Point], most: int, within: float, apart: float = np.inf) -> list[Point]:
-    """The best points, no further than `within` below the highest, that differ in height or are `apart`."""
+def _rivals(
+    points: list[Point], most: int, within: float, gap: float = 0.02, apart: float = np.inf
+) -> list[Point]:
+    """The best points, no further than `within` below the highest, that are a `gap` lower or `apart`."""
     kept = points[:1]
     for point in points[1:]:
         if len(kept) == most or point.score.value <= points[0].score.value - within:
             break
-        is_lower = [other.score.value - point.score.value > 0.02 for other in kept]
+        is_lower = [other.score.value - point.score.value > gap for other in kept]
         is_apart = [np.abs(other.x - point.x).max() > apart for other in kept]
         if np.logical_or(is_lower, is_apart).all():
             kept.append(point)
@@ -119,17 +163,26 @@ def _carry_on(
 def refine(screened: Screened, data: Observations) -> Point:
     """From the screened points to one that is close to the maximum on all the data, with its score there."""
     layout, points = screened
-    finer = data.binned(0.01) if len(data.time) > 1000 else data
     if not layout.blocks:
         rivals = _rivals(points, most=3, within=3 + data.stays() / 2000)
     else:
         # Forms that fit alike without covariates, such as a Coxian's reorderings, differ with them.
         rivals = _rivals(points, most=6, within=10 + data.stays() / 500, apart=1.0)
         if len(rivals) > 1:
+            finer = _finely_binned(data)
             few = finer.thinned(SCREENING_STAYS) if len(finer.time) > SCREENING_STAYS else finer
             rivals = _rivals(_carry_on(layout, few, rivals, steps=12), most=2, within=5)
-    best = _carry_on(layout, finer, rivals)[0]
+    return _polished(layout, data, rivals)
+
+
+def _finely_binned(data: Observations) -> Observations:
+    return data.binned(0.01) if len(data.time) > 1000 else data
+
+
+def _polished(layout: PhaseTypeLayout, data: Observations, rivals: list[Point]) -> Point:
+    """The best of the rivals once they are carried on, with its score on all the data."""
+    best = _carry_on(layout, _finely_binned(data), rivals)[0]
     score = layout.objective(data)(best.x)
     if np.isfinite(score.value):
         return best._replace(score=score)
-    return _carry_on(layout, data, points[:1])[0]
+    return _carry_on(layout, data, rivals[:1])[0]

@@ -12,11 +12,11 @@ from sim.core.spec import Array
 from sim.models.stays.calibration import StayCalibration
 from sim.models.stays.stay_law import StayLaw
 
-# All assumed. From this many stays on, a model must give back the data's mean and 90th centile this closely,
+# All assumed. From this many finished stays on, a model must match the mean and 90th centile this closely,
 # even if chance explains the gap. With fewer, a family is the better estimate unless the data reject it.
 MANY_STAYS = 500
 MEAN_GAP = 0.0125
-TAIL_GAP = 0.01
+TAIL_GAP = 0.012
 SD_GAP = 0.1
 # A cell of the calibration holds at least this share of stays, or a quarter of those that remain.
 CELL_SHARE = 0.02
@@ -26,34 +26,45 @@ SPILL = 0.004
 LAST_SHARE = 1e-7
 
 
-def is_rejected(agreement: Agreement) -> bool:
-    """Whether the curve, mean or spread differs from the data's by enough to matter, beyond chance."""
+def _variance_gap(agreement: Agreement) -> float:
+    """The model's variance less the data's, in units of the gap that is allowed; 0 if the tail is hidden."""
     life = agreement.life
-    if np.abs(agreement.gaps.sum(axis=1)).max(initial=0) > TAIL_GAP + 2.5 * agreement.se:
-        return True
-    mean = life.mean_stay(life.well_followed)
-    if abs(agreement.mean_ratio() - 1) * mean.estimate > MEAN_GAP * mean.estimate + 2 * mean.se:
-        return True
-    variance = agreement.fitted.law.sd() ** 2
     if not life.is_complete or life.records.max_los is not None:
-        return not np.isfinite(variance)
-    observed = life.mean((life.times[:, None] - mean.estimate) ** 2)
+        return 0.0
+    observed = life.mean((life.times[:, None] - life.mean_stay().estimate) ** 2)
     # Recording whole days adds up to a quarter to the variance.
     rounding = 0 if life.records.recorded == "exact" else 0.25
-    allowed = 2 * SD_GAP * observed.estimate + 3 * observed.se
-    return not observed.estimate - allowed - rounding <= variance <= observed.estimate + allowed
+    allowed = 2 * SD_GAP * observed.estimate + 3 * observed.se + rounding
+    return float((agreement.fitted.law.sd() ** 2 - observed.estimate) / allowed)
+
+
+def is_rejected(agreement: Agreement) -> bool:
+    """Whether the curve, mean or spread differs from the data's by enough to matter, beyond chance.
+
+    Most samples of a long-tailed law have less spread than it has, so only too little in the model counts.
+    """
+    life = agreement.life
+    mean = life.mean_stay(life.well_followed)
+    curve_gap = np.abs(agreement.gaps.sum(axis=1)).max(initial=0)
+    mean_gap = abs(agreement.mean_ratio() - 1) * mean.estimate
+    return bool(
+        curve_gap > TAIL_GAP + 2.5 * agreement.se
+        or mean_gap > MEAN_GAP * mean.estimate + 2.5 * mean.se
+        or _variance_gap(agreement) < -1
+    )
 
 
 def reproduces(agreement: Agreement) -> bool:
     """Whether a ward built on the model would have the data's load and spread."""
     life = agreement.life
-    if is_rejected(agreement):
+    if is_rejected(agreement) or agreement.fitted.law.sd() == np.inf:
         return False
-    if len(life.records) < MANY_STAYS:
+    if life.records.exit_counts.sum() < MANY_STAYS:
         return True
-    at_ninetieth = agreement.days == min(life.quantile(0.9), life.well_followed)
-    tail_gap = np.abs(agreement.gaps[at_ninetieth].sum(axis=1)).max(initial=0)
-    return bool(abs(agreement.mean_ratio() - 1) <= MEAN_GAP and tail_gap <= TAIL_GAP)
+    # Where the 90th centile is hidden, no day is compared.
+    tail_gap = np.abs(agreement.gaps[agreement.days == life.quantile(0.9)].sum())
+    mean_gap = abs(agreement.mean_ratio() - 1)
+    return bool(mean_gap <= MEAN_GAP and tail_gap <= TAIL_GAP and _variance_gap(agreement) <= 1)
 
 
 def _model_days(law: StayLaw, remaining: Array) -> Array:

@@ -36,9 +36,15 @@ class StayCandidate(NamedTuple):
     layout: ParametricLayout | PhaseTypeLayout
     point: Point
     parameters: int
-    bic: float
+    stays: float
+    """How many stays `point` is for."""
     is_rich: bool
     """Whether covariates have more effects than one ratio of stays and an odds ratio for each exit."""
+
+    @property
+    def bic(self) -> float:
+        """Infinite, if the model gives a stay no chance."""
+        return float(self.parameters * np.log(self.stays) - 2 * self.point.score.value)
 
     def describe(self) -> str:
         """Its family, size and effects in a few words."""
@@ -71,9 +77,6 @@ class CandidateSearch:
     design: Design
     data: Observations
 
-    def _bic(self, parameters: int, point: Point) -> float:
-        return float(parameters * np.log(self.data.stays()) - 2 * point.score.value)
-
     def _fit(
         self, form: MixtureForm, values: MixtureValues, steps: int = 100, tolerance: float = 1e-3
     ) -> _Mixture:
@@ -85,9 +88,9 @@ class CandidateSearch:
 
     def _candidate(self, mixture: _Mixture) -> StayCandidate:
         layout, point = mixture
-        bic = self._bic(layout.parameters, point)
+        form = layout.form
         return StayCandidate(
-            layout.form.family, layout, point, layout.parameters, bic, layout.form.own_effects
+            form.family, layout, point, layout.parameters, self.data.stays(), form.own_effects
         )
 
     def _best(self, mixtures: Iterable[_Mixture]) -> _Mixture:
@@ -213,19 +216,18 @@ class CandidateSearch:
         for screened in search.coxians(most, self.design.terms, "exit" if is_rich else "shared"):
             layout = screened.layout
             point = refine(screened, self.data)
-            bic = self._bic(layout.size, point)
-            if (
-                not layout.dead_ends(point.x)
-                and _fewest_in_a_phase(layout, point.x) * self.records.people.sum() >= smallest_cell()
-            ):
-                yield StayCandidate("coxian", layout, point, layout.size, bic, is_rich)
+            candidate = StayCandidate("coxian", layout, point, layout.size, self.data.stays(), is_rich)
+            in_last_phase = _share_in_last_phase(layout, point.x) * self.records.people.sum()
+            if not layout.dead_ends(point.x) and in_last_phase >= smallest_cell():
+                yield candidate
+            bic = candidate.bic
             to_beat = min(to_beat, bic)
             if bic > previous or bic - to_beat > 2 * (previous - bic):
                 return
             previous = bic
 
 
-def _fewest_in_a_phase(layout: PhaseTypeLayout, x: Array) -> float:
+def _share_in_last_phase(layout: PhaseTypeLayout, x: Array) -> float:
     """The share of stays that reach a Coxian's last phase, at the mean covariates."""
     rates = layout.natural(x)
     onward = layout.wiring.internal

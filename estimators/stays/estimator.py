@@ -15,6 +15,7 @@ from estimators.core.tables import Table, TableError
 from estimators.evaluation.life_table import LifeTable
 from estimators.evaluation.stay_agreement import Agreement, warnings_against
 from estimators.phase_type.estimator import NOT_UNIQUE, fit_phase_type
+from estimators.phase_type.layout import PhaseTypeLayout
 from estimators.stays.calibration import is_rejected, onto_observed, reproduces, rescaling
 from estimators.stays.candidates import StayCandidate
 from estimators.stays.choice import FamilyChoice
@@ -156,10 +157,11 @@ def _fit_at(candidate: StayCandidate, optimum: Optimum, records: StayRecords, **
 def _with_overall_ratios(
     effects: pd.DataFrame, choice: FamilyChoice, ranked: list[StayCandidate]
 ) -> pd.DataFrame:
-    """Richer effects, after the ratios that they lack from the best candidate with plain ones."""
+    """Richer effects, after the ratios that they lack from the best single family with plain ones."""
     plain = [candidate for candidate in ranked if not candidate.is_rich]
     if not plain:
         return effects
+    plain.sort(key=lambda candidate: candidate.family in ("coxian", "erlang_mixture"))
     overall = effect_ratios(_fit_at(*_first_to_converge(choice, plain), choice.records))
     lacking = overall[~overall["of"].isin(effects["of"])]
     return pd.concat([lacking, effects], ignore_index=True)
@@ -171,12 +173,8 @@ def _notes(choice: FamilyChoice, chosen: StayCandidate) -> list[str]:
         notes.append(
             f"BIC chose this from {len(choice.candidates)} models. Intervals do not allow for that choice."
         )
-    compared = round(choice.screening.stays())
-    if len(choice.candidates) > 1 and compared < len(choice.records):
-        notes.append(
-            f"All were compared on an even spread of {compared:,} stays, and the best few on every stay."
-        )
-    if chosen.family == "coxian" and chosen.layout.size > 1:
+    notes += choice.notes
+    if isinstance(chosen.layout, PhaseTypeLayout) and len(chosen.layout.phases) > 1:
         notes.append(NOT_UNIQUE)
     return notes
 

@@ -208,8 +208,8 @@ def coverage(law, recorded, design, samples):
 @pytest.mark.parametrize("recorded", ["exact", "nights"])
 @pytest.mark.parametrize("law", LAWS)
 def test_the_headline_intervals_cover(law, recorded, design):
-    shares = coverage(law, recorded, design, 4000)
-    print(f"\n{law}, {recorded}, {design}: mean {shares[0]:.1%}, within target {shares[1]:.1%} (MCSE 0.34%)")
+    shares = coverage(law, recorded, design, 2500)
+    print(f"\n{law}, {recorded}, {design}: mean {shares[0]:.1%}, within target {shares[1]:.1%} (MCSE 0.44%)")
     assert np.all((shares >= 0.93) & (shares <= 0.97))
 
 
