@@ -95,6 +95,11 @@ def build(data: Mapping[str, Any]) -> Scenario:
     return kind_named(str(data.get("kind", ""))).parse(current_format(dict(data)))
 
 
+def load_beside(folder: Path, data: Mapping[str, Any]) -> Scenario:
+    """The scenario that `data` would be as a file in `folder`."""
+    return build(_anchored(dict(data), folder))
+
+
 def load(source: Source, changes: Mapping[str, Any] | None = None) -> Scenario:
     """A validated scenario.
 

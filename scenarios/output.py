@@ -3,6 +3,7 @@
 import json
 import math
 import platform
+import re
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
@@ -14,6 +15,7 @@ import pandas as pd
 from scenarios.files.writing import write_csv, write_workbook
 from scenarios.report.outcome import Outcome
 from scenarios.scenario import Scenario
+from sim.core.errors import InputError
 from sim.models.model import FORMAT_VERSION
 
 FIT_SUMMARY = ("llf", "converged", "aic", "bic", "nobs", "left_out")
@@ -26,10 +28,17 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: metadata.version(name) for name in packages}
 
 
+def _inside(folder: Path, name: str) -> Path:
+    """A result's path. Its name may hold one of the user's, which must not lead out of the folder."""
+    if re.search(r"[/\\:]", name):
+        raise InputError(f"A result cannot be called '{name}'.", "Rename what it is named after.")
+    return folder / name
+
+
 def write_tables(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
     """A CSV file for each table."""
     for name, table in tables.items():
-        write_csv(table, folder / f"{name}.csv")
+        write_csv(table, _inside(folder, f"{name}.csv"))
 
 
 def _strict_json(value: Any) -> Any:
@@ -79,7 +88,7 @@ def write_results(folder: Path, scenario: Scenario, outcome: Outcome, command: s
     if outcome.fit:
         files["model.toml"] = outcome.fit.model.to_toml()
     for name, content in files.items():
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        _inside(folder, name).write_bytes(content.encode() if isinstance(content, str) else content)
     write_tables(folder, {"results": outcome.results, **outcome.tables})
     if outcome.workbook:
         write_workbook(outcome.workbook, folder / "tables.xlsx")

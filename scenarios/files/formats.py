@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from scenarios.files.delimited import read_delimited
 from scenarios.files.sheet import Sheet, Sought
+from sim.core.confinement import check_confinement
 from sim.core.errors import InputError, Option
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -15,6 +16,7 @@ PARQUET = (".parquet", ".pq")
 
 def read_sheet(path: Path, sought: Sought, encoding: str, sheet: str | None) -> Sheet:
     """The `sought` columns of a file, whose extension gives its format. A folder holds Parquet parts."""
+    check_confinement(path)
     if not path.exists():
         raise InputError("there is no such file.", "Check the path.", file=str(path))
     try:

@@ -4,16 +4,29 @@ A mark's `colour` is the number of a series, or `INK` or `GREY`. A mark with a `
 A mark made from users' rows gives `people`, how many each point rests on, so that small cells are withheld.
 """
 
+import datetime
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
+from scenarios.report.numbers import cell
+
 INK, GREY = "ink", "grey"
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+SERIES = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
+NAMED = {INK: "#1d2733", GREY: "#8a94a0"}
+GRID_COLOUR = "#e9edf1"
 
 Values = Any
 """A list, array or Series of numbers."""
 Colour = int | str
 Dash = Literal["solid", "dashed", "dotted"]
+
+
+def colour_code(colour: Colour) -> str:
+    """A mark's colour as a page writes it."""
+    return NAMED[colour] if isinstance(colour, str) else SERIES[colour % len(SERIES)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,6 +150,16 @@ class Axis:
     """Whether ticks stand only at whole numbers."""
     grid: bool = True
     hidden: bool = False
+    origin: datetime.date | None = None
+    """The date of 0, on an axis of days."""
+
+    def name_of(self, value: float) -> str:
+        """One value on this axis, as a reader who points at it is told."""
+        if self.origin and math.isfinite(value):
+            return f"{self.origin + datetime.timedelta(days=value):%a %d %b %Y}"
+        if self.ticks and value in self.ticks:
+            return self.ticks[value]
+        return cell(value, self.format.replace(".0%", ".1%") if "%" in self.format else "")
 
 
 @dataclass(frozen=True)

@@ -63,8 +63,8 @@ def _block(block: str | Figure | Grid, min_cell: int) -> str | Figure | Grid:
     if isinstance(block, Figure):
         panels = []
         for chart in block.charts:
-            marks = [_mark(mark, min_cell) for mark in getattr(chart, "marks", ())]
-            panels.append(replace(chart, marks=[mark for mark in marks if mark]) if marks else chart)  # type: ignore
+            marks = [_mark(mark, min_cell) for mark in chart.marks]
+            panels.append(replace(chart, marks=[mark for mark in marks if mark]))
         return replace(block, charts=panels)
     return block
 

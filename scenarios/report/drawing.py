@@ -3,6 +3,7 @@
 import io
 import re
 import warnings
+import zlib
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,12 @@ from matplotlib.text import Text as DrawnText
 from matplotlib.ticker import MaxNLocator
 
 from scenarios.report import charts
-from scenarios.report.charts import GREY, INK, Axis, Chart, Colour, Mark
+from scenarios.report.charts import GREY, GRID_COLOUR, INK, Axis, Chart, Mark, colour_code
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-SERIES = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
-NAMED = {INK: "#1d2733", GREY: "#8a94a0"}
-GRID_COLOUR = "#e9edf1"
 SYMBOLS = "osD^vPX*"
 FONT_SIZE = 9
 POINTS_PER_INCH = 72
-
-
-def _colour(colour: Colour) -> str:
-    return NAMED[colour] if isinstance(colour, str) else SERIES[colour % len(SERIES)]
+_RANDOM_ID = re.compile(r'( id="|href="#|url\(#)([a-zA-Z]\w*[0-9a-f]{10})\b')
 
 
 def _draw_points(axes: Axes, points: charts.Points, style: dict[str, Any]) -> None:
@@ -57,7 +51,7 @@ def _draw_rule(axes: Axes, rule: charts.Rule, style: dict[str, Any]) -> None:
 
 
 def _draw_mark(axes: Axes, mark: Mark) -> None:
-    style: dict[str, Any] = {"color": _colour(mark.colour)}
+    style: dict[str, Any] = {"color": colour_code(mark.colour)}
     if mark.label:
         # matplotlib leaves a label that starts with an underscore out of the legend.
         style["label"] = re.sub("^_", "\N{ZERO WIDTH SPACE}_", mark.label)
@@ -81,7 +75,9 @@ def _draw_mark(axes: Axes, mark: Mark) -> None:
                 style.pop("label", None)
         case charts.Text():
             box = (
-                {"boxstyle": "round", "facecolor": "white", "edgecolor": NAMED[GREY]} if mark.boxed else None
+                {"boxstyle": "round", "facecolor": "white", "edgecolor": colour_code(GREY)}
+                if mark.boxed
+                else None
             )
             axes.text(mark.x, mark.y, mark.text, ha=mark.align, va="center", size=8, bbox=box, **style)
         case charts.Arrow():
@@ -95,7 +91,7 @@ def _draw_mark(axes: Axes, mark: Mark) -> None:
 
 def _set_axis(axes: Axes, name: str, axis: Axis) -> None:
     drawn = getattr(axes, f"{name}axis")
-    drawn.set_label_text(axis.label, color=NAMED[INK], size=FONT_SIZE)
+    drawn.set_label_text(axis.label, color=colour_code(INK), size=FONT_SIZE)
     drawn.set_tick_params(labelsize=FONT_SIZE if axis.ticks is None else FONT_SIZE - 1)
     drawn.get_offset_text().set_size(FONT_SIZE)
     if axis.log:
@@ -113,7 +109,7 @@ def _set_axis(axes: Axes, name: str, axis: Axis) -> None:
     if axis.grid:
         drawn.grid(True, color=GRID_COLOUR)
     spine = axes.spines["bottom" if name == "x" else "left"]
-    spine.set(color=NAMED[GREY], visible=not axis.hidden)
+    spine.set(color=colour_code(GREY), visible=not axis.hidden)
     drawn.set_visible(not axis.hidden)
 
 
@@ -135,8 +131,8 @@ class _TextAsText(RendererSVG):
         self._draw_text_as_text(gc, x, y, s, *font, **options)  # type: ignore[no-untyped-call]
 
 
-def svg(chart: Chart, width: float, name: str = "chart") -> str:
-    """The chart as an SVG element `width` inches wide, with its text escaped. Its ids start with `name`."""
+def svg(chart: Chart, width: float) -> str:
+    """The chart as an SVG element `width` inches wide, with its text escaped."""
     figure = Figure((width, chart.height), dpi=POINTS_PER_INCH, facecolor="white")
     figure.set_layout_engine("none")
     FigureCanvasSVG(figure)
@@ -159,15 +155,16 @@ def svg(chart: Chart, width: float, name: str = "chart") -> str:
         renderer: Any = _TextAsText(*figure.bbox.size, drawing, metadata=no_metadata)  # type: ignore[no-untyped-call]
         figure.draw(renderer)
         renderer.finalize()
-    return _inline(drawing.getvalue(), name)
+    return _inline(drawing.getvalue())
 
 
-def _inline(document: str, name: str) -> str:
-    """A document's SVG element, with its random ids numbered so that the same chart gives the same bytes."""
+def _inline(document: str) -> str:
+    """A document's SVG element. Its random ids give way to ones that follow from the drawing."""
     element = re.sub(r' xmlns(:xlink)?="[^"]*"', "", document[document.index("<svg") :], count=2)
+    name = f"c{zlib.crc32(_RANDOM_ID.sub('', element).encode()):x}"
     numbers: dict[str, int] = {}
 
     def numbered(found: re.Match[str]) -> str:
         return f"{found[1]}{name}-{numbers.setdefault(found[2], len(numbers))}"
 
-    return re.sub(r'( id="|href="#|url\(#)([a-zA-Z]\w*[0-9a-f]{10})\b', numbered, element)
+    return _RANDOM_ID.sub(numbered, element)

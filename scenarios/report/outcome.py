@@ -1,6 +1,6 @@
 """What a scenario hands back: tables, checks, and the parts of its report."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,23 +8,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from scenarios.checks.check import Check, judge
-from scenarios.report import charts
+from scenarios.report.charts import Chart
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
     from estimators.core.fit import Fit
-
-
-@dataclass(frozen=True)
-class Chart:
-    """One panel. `draw` runs only if a report is written; labelled lines get a legend. Axes need units."""
-
-    title: str
-    x: str
-    y: str
-    draw: Callable[["Axes"], object]
-    height: float = 3.0
 
 
 @dataclass(frozen=True)
@@ -32,7 +19,7 @@ class Figure:
     """Panels side by side, which stack on a narrow screen."""
 
     caption: str
-    charts: Sequence[Chart | charts.Chart]
+    charts: Sequence[Chart]
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,12 @@ class Option:
             return f"{self.key}={json.dumps(self.value, ensure_ascii=False)}"
         return f"{self.key}={self.value}"
 
+    def in_toml(self) -> str:
+        """As a line of a scenario file."""
+        if self.value is None:
+            return f"`{self.key}`"
+        return f"`{self.key} = {json.dumps(self.value, ensure_ascii=False)}`"
+
 
 Spelling = Callable[[Option], str]
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from sim.core.confinement import check_confinement
 from sim.core.errors import InputError
 from sim.core.keys import MAX_DEPTH, KeyPath, split_key
 
@@ -19,6 +20,7 @@ _KEY_OR_HEADER = re.compile(rf"\s*(?:(?P<open>\[\[?)\s*(?P<header>{_DOTTED})\s*\
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The contents of a scenario or model file."""
+    check_confinement(path)
     file = str(path)
     try:
         text = path.read_text(encoding="utf-8-sig")

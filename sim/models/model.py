@@ -10,6 +10,7 @@ import tomli_w
 from pydantic import Field
 
 from sim.core.clock import Clock as Clock
+from sim.core.confinement import check_confinement
 from sim.core.disclosure import POOLED, common_cells
 from sim.core.errors import InputError as InputError
 from sim.core.errors import suggest
@@ -94,6 +95,7 @@ class Model(Spec):
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """The model in a TOML file."""
+        check_confinement(Path(path))
         if Path(path).is_dir() or Path(path).suffix.lower() in (".csv", ".xlsx", ".parquet"):
             remedy = "Name the model.toml that `truthbed fit` wrote."
             raise InputError("it is not a model.", remedy, file=str(path))
