@@ -11,6 +11,7 @@ from pathlib import Path
 import simpy
 
 import scenarios
+from estimators import fit_phase_type
 from sim import simulate_network, simulate_stays
 from sim.models import Network, PhaseType
 
@@ -19,6 +20,13 @@ RATE = 0.9 * BEDS / MEAN
 WARD = {
     "arrivals": {"patients": {"rate": RATE, "to": "ward"}},
     "wards": {"ward": {"beds": BEDS, "stay": {"lognormal": {"mean": MEAN, "sd": SD}}}},
+}
+SEASONS = [1.12, 1.08, 1.03, 0.98, 0.96, 0.94, 0.93, 0.92, 0.95, 0.99, 1.02, 1.08]
+DRIFTING_WARD = WARD | {
+    "drifts": {"demand": {"variance": 0.005, "persistence": 0.97}},
+    "arrivals": {
+        "patients": {"rate": 0.85 * BEDS / MEAN, "to": "ward", "monthly": SEASONS, "drift": "demand"}
+    },
 }
 SPREAD = math.sqrt(math.log1p((SD / MEAN) ** 2))
 CENTRE = math.log(MEAN) - SPREAD**2 / 2
@@ -111,16 +119,69 @@ def in_cimba():
     return dict(zip(["Cimba", "Cimba (a counter, no patients)"], map(float, printed.split()), strict=True))
 
 
-def to_a_precision(each):
-    """Our whole scenario, against the patients that a plain mean needs for as small an error."""
-    scenario = {"kind": "capacity", "replications": 200} | WARD
+def with_and_without_controls(scenario):
+    """CPU seconds with and without controls, the patients, and by measure the variance that they remove."""
+    scenario = {"kind": "capacity", "replications": 200} | scenario
     ours, controlled = seconds(lambda: scenarios.run(scenario, workers=1), 1)
-    plain = scenarios.run(scenario | {"control_variates": False}, workers=1)
+    plain_time, plain = seconds(lambda: scenarios.run(scenario | {"control_variates": False}, workers=1), 1)
     patients = 200 * RATE * (plain.summary["warm_up"] + plain.summary["days"])
     ratios = (plain.results["mcse"] / controlled.results["mcse"]).set_axis(plain.results["measure"]) ** 2
+    return ours, plain_time, patients, ratios
+
+
+def to_a_precision(each):
+    """Our whole scenario, against the patients that a plain mean needs for as small an error."""
+    scenarios.run({"kind": "capacity", "replications": 30, "days": 100} | WARD, workers=1)
+    ours, _, patients, ratios = with_and_without_controls(WARD)
     for measure in ("mean_wait", "p_wait"):
         for peer, cost in each.items():
             yield f"{measure} to the same precision", peer, ours, cost * patients * ratios[measure]
+    ours, plain, _, ratios = with_and_without_controls(DRIFTING_WARD)
+    yield (
+        "mean_wait to the same precision, seasons and drift",
+        "plain replication",
+        ours,
+        plain * ratios["mean_wait"],
+    )
+
+
+def spread_over(size):
+    """20 patients a day, in `size` classes and as many wards."""
+    shares = {f"ward {number}": 1 / size for number in range(size)}
+    ward = {"beds": 160 // size, "stay": {"lognormal": {"mean": 5, "sd": 5}}}
+    arrivals = {f"class {number}": {"rate": 20 / size, "to": shares} for number in range(size)}
+    return {
+        "kind": "capacity",
+        "days": 365,
+        "warm_up": 50,
+        "arrivals": arrivals,
+        "wards": dict.fromkeys(shares, ward),
+    }
+
+
+def against_simpler_scenarios():
+    def taken(scenario):
+        return seconds(lambda: scenarios.run(scenario, workers=1), 1)[0]
+
+    yield (
+        "a scenario of 20 classes and 20 wards",
+        "one of each",
+        taken(spread_over(20)),
+        taken(spread_over(1)),
+    )
+    fitted = fit_phase_type(
+        simulate_stays(PhaseType.coxian([0.3], [0.1, 0.1]), rate=1, days=500, rng=1), phases=2
+    )
+    uncertain, known = (
+        {
+            "kind": "capacity",
+            "replications": 20,
+            "arrivals": WARD["arrivals"],
+            "wards": {"ward": {"beds": 45, "stay": stay}},
+        }
+        for stay in (fitted.model, fitted.model.replace(uncertainty=None))
+    )
+    yield "a scenario with a fitted stay's uncertainty", "without it", taken(uncertain), taken(known)
 
 
 def peers():
@@ -134,3 +195,4 @@ def peers():
     for peer, cost in (each | compiled).items():
         yield f"30 beds at 90% load, {len(visits):,} patients", peer, ours, cost * len(visits)
     yield from to_a_precision(compiled or {"textbook SimPy": each["textbook SimPy"]})
+    yield from against_simpler_scenarios()

@@ -9,7 +9,13 @@ from scenarios.planning.cohort_source import CohortSource
 from scenarios.planning.sources import Replay, covariates_read
 from sim.core.spec import Array
 from sim.models.wards import cases
+from sim.wards.patients import Patients
 from sim.wards.plan import Plan
+
+
+def of_period(patients: Patients) -> Array:
+    """By visit, whether its patient arrived in the reported period."""
+    return np.asarray((patients.arrived[patients.person] >= 0) & (patients.person >= patients.in_census))
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,10 @@ class KnownDemand:
         visits = (plan.arriving(0, plan.days) * counted)[:, None] * traffic.visits
         steady = stationary and counted.all() and cases.has_steady_arrivals(network)
         return cls(counted, by_law, visits.sum(axis=0), np.sum(visits * traffic.mean, axis=0), bool(steady))
+
+    def counts(self, patients: Patients) -> Array:
+        """By visit, whether it is one of those whose `visits` and `bed_days` are known."""
+        return np.asarray(of_period(patients) & self.counted[patients.group])
 
     def leading(self, plan: Plan, edges: Sequence[float]) -> Array:
         """Windows moved earlier by the time that a patient in a bed has typically been there.

@@ -1,32 +1,30 @@
-"""The best beds for several wards at once, by sequential linear programming on simulations.
+"""The best beds for several wards at once, by a local search that follows the slopes of the goals.
 
 Round a plan, one bed fewer in each ward gives the slope of every goal, the effects of blocking included.
 An integer program then proposes the best plan nearby, which is simulated in turn. The search ends when the
 best plan so far is one round which it has already looked.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
 
 from scenarios.planning.bed_problem import BedNumbers
 from scenarios.planning.goals import BedSearch
-from scenarios.planning.trials import Slopes, Trial, Trials
+from scenarios.planning.proposals import propose
+from scenarios.planning.trials import FEW_WARDS, Slopes, Trial, Trials
 from sim.core.spec import Array
 
 MAX_ROUNDS = 30
 PROPOSALS_A_ROUND = 3
-MAX_REPAIRS = 25
+MAX_REPAIRS = 4
 MAX_CONFIRMATIONS = 4
 NEAR = 2
 """The most by which a ward's beds move in one step, once the search has closed in."""
 VISITS_FOR_NEIGHBOURS = 1_500_000
 """Plans with one bed fewer get every replication, if together they take no more visits than this."""
-# In the program: what a unit of excess is worth beside a bed, and what it costs to move a bed at all.
-PENALTY = 1e4
-INERTIA = 1e-3
+LEEWAY = 0.15
+"""In a small network, a plan that the slopes put this near the goals is worth a trial too."""
 
 
 @dataclass
@@ -64,10 +62,11 @@ class BedOptimiser:
             self._repair(self._follow(centre, slopes, radius, replications), slopes, radius, replications)
             if self.best(replications).beds in looked_round and replications == self.trials.all:
                 self._try_neighbours(self.best(replications))
+            moved = np.abs(np.subtract(self.best(replications).beds, centre.beds))
             centre = self.best(replications)
             if centre.beds in looked_round:
                 break
-            radius = np.maximum(radius // 2, NEAR)
+            radius = np.maximum(np.where(moved > radius, radius, radius // 2), NEAR)
         return centre
 
     def confirmed(self, trial: Trial) -> Trial:
@@ -101,6 +100,8 @@ class BedOptimiser:
         """Take a few proposals in turn, each from the result of the last."""
         for _ in range(PROPOSALS_A_ROUND):
             beds = self._propose(trial, slopes, radius, radius)
+            if self._cannot_win(beds, replications) and len(self.trials.problem.wards) <= FEW_WARDS:
+                beds = self._propose(trial, slopes, radius, radius, LEEWAY)
             if beds in self.trials.done[replications] or self._cannot_win(beds, replications):
                 break
             trial = self.trials.of(beds, replications)
@@ -123,46 +124,10 @@ class BedOptimiser:
             for w in range(wards):
                 trials.of(trials.moved(centre.beds, w, -1), trials.all)
 
-    def _propose(self, trial: Trial, slopes: Slopes, down: Array, up: Array) -> BedNumbers:
-        """The best plan within these steps, if every excess were linear in the beds.
-
-        The unknowns are the beds added to each choice, those taken away, and the excess that is left.
-        """
-        problem = self.trials.problem
-        beds = np.array(trial.beds)
-        choices, requirements = len(beds), len(trial.excess)
-        effects = slopes.excess @ problem.of_ward * problem.overlaps
-        splitting = self.aim.total is not None
-        # A split has one excess left, the worst, which it lowers without limit.
-        left = np.ones((requirements, 1)) if splitting else np.eye(requirements)
-        constraints = [optimize.LinearConstraint(np.hstack([effects, -effects, -left]), ub=-trial.excess)]
-        prices = problem.weights
-        if self.aim.total is not None:
-            change = np.concatenate([np.ones(choices), -np.ones(choices), [0]])
-            constraints.append(optimize.LinearConstraint(change, *[self.aim.total - beds.sum()] * 2))
-            prices = np.zeros(choices)
-        elif self.aim.minimise == "cost":
-            prices = prices * (slopes.cost @ problem.of_ward) / max(np.abs(slopes.cost).mean(), 1e-9)
-        inertia = INERTIA * problem.weights
-        solution = optimize.milp(
-            np.concatenate([inertia + prices, inertia - prices, np.full(left.shape[1], PENALTY)]),
-            constraints=constraints,
-            integrality=np.arange(2 * choices + left.shape[1]) < 2 * choices,
-            bounds=optimize.Bounds(
-                np.concatenate(
-                    [np.zeros(2 * choices), np.full(left.shape[1], -math.inf if splitting else 0)]
-                ),
-                np.concatenate(
-                    [
-                        np.clip(self.most - beds, 0, up),
-                        np.clip(beds - problem.fewest, 0, down),
-                        np.full(left.shape[1], math.inf),
-                    ]
-                ),
-            ),
-            options={"node_limit": 2000},
+    def _propose(self, trial: Trial, slopes: Slopes, down: Array, up: Array, leeway: float = 0) -> BedNumbers:
+        problem, beds = self.trials.problem, np.array(trial.beds)
+        lowest, highest = (
+            np.maximum(beds - down, problem.fewest),
+            np.maximum(np.minimum(beds + up, self.most), beds),
         )
-        if solution.x is None:
-            return trial.beds
-        added, taken = np.round(solution.x[: 2 * choices]).astype(int).reshape(2, choices)
-        return tuple((beds + added - taken).tolist())
+        return propose(problem, self.aim, slopes, beds, trial.excess - leeway, lowest, highest)

@@ -21,8 +21,8 @@ from sim.wards.patients import Patients
 from sim.wards.plan import Plan
 
 # Assumed, from the benchmark's ward: the cost of drawing patients for the control, as a share of a run.
-RELATIVE_COST = 0.1
-MAX_EXTRA_DRAWS = 10
+RELATIVE_COST = 0.08
+MAX_EXTRA_DRAWS = 14
 MIN_SQUARED_CORRELATION = 0.9
 
 
@@ -65,6 +65,7 @@ class PlainQueues:
 
     def __init__(self, plan: Plan, demand: KnownDemand, warmed_up: bool) -> None:
         self.days = plan.days
+        self.demand = demand
         beds = np.array([plan.unit_beds(w) for w in range(len(plan.wards))])
         has_queue = np.isin(np.arange(len(beds)), [each.ward for each in plan.access.values() if each.waits])
         self.beds = np.where(has_queue & np.isfinite(beds), beds, 0).round().astype(int)
@@ -95,10 +96,14 @@ class PlainQueues:
         return _first_come_first_served(order, patients.ward, patients.due, service, servers, self.days)
 
     def totals(self, patients: Patients) -> Array:
-        """By ward: the days of waiting, the visits that wait, and the fast server's excess over its mean."""
+        """By ward: the days of waiting, the visits that wait, and a statistic less its known mean.
+
+        That is the wait at the fast server where its mean is known, and otherwise the days of care needed.
+        """
         order = np.argsort(patients.due, kind="stable")
         _, totals = self._run(patients, order, self.beds)
-        excess = np.zeros(len(self.beds))
+        needed = patients.stay * self.demand.counts(patients)
+        excess = np.bincount(patients.ward, needed, len(self.beds)) - self.demand.bed_days
         known = np.isfinite(self.fast_server_days)
         if known.any():
             _, fast = self._run(patients, order, known.astype(int))

@@ -3,8 +3,8 @@
 import functools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from scenarios.planning.tally import Tally
 from scenarios.planning.totals import Block, Totals
 from sim.core.spec import Array
 from sim.core.streams import Streams
+from sim.models.wards.network import Pathway
 from sim.models.wards.targets import Target
 from sim.wards.engine import simulate_flow
 from sim.wards.flow import Flow
@@ -56,6 +57,11 @@ class Run:
     """Changes the stays that are drawn from fitted models."""
     scope: tuple[str | int, ...] = ()
     """Gives a run random numbers of its own."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A plan is far larger than what it is made from, and is slow to send to a worker or to fingerprint.
+        plan, *others = (getattr(self, each.name) for each in fields(self))
+        return _rebuilt, (plan.network, plan.days, plan.warm_up, *others)
 
     def patients(self, streams: Streams) -> tuple[Patients, Array]:
         """One replication's patients, and the totals of its cohorts."""
@@ -129,3 +135,7 @@ class Run:
             periods = period_tally(breakdown.edges, breakdown.group)
             totals = [*periods.ratio(breakdown, target), periods.extra_work]
             yield Totals.of(Block.PERIOD, np.reshape(totals, (3, -1)), 3 * position)
+
+
+def _rebuilt(network: Pathway, days: float, warm_up: float, *others: Any) -> Run:
+    return Run(Plan(network, days, warm_up), *others)

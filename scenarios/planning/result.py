@@ -159,9 +159,9 @@ class Result:
                 for measure, exact in theory.of(w, targets, plan.days, plan.warm_up).items():
                     found[ward, measure] = exact
         elif run.census is None and run.demand.counted.all():
+            demand = changing_demand(plan.traffic, plan.intensities, plan.days, plan.warm_up)
             for w in np.flatnonzero(~plan.traffic.onward.any(axis=(0, 1))).tolist():
-                demand = changing_demand(plan.traffic, plan.intensities, w, plan.days, plan.warm_up)
-                found[plan.wards[w], "demand"] = Exact(demand, "M(t)/G/∞")
+                found[plan.wards[w], "demand"] = Exact(demand[w], "M(t)/G/∞")
         for name in plan.network.waiting_lists:
             if run.census is None and has_exact_law(plan.network, name):
                 (size,) = expected_list_size(plan.network, name, np.array([plan.days]), plan.warm_up)

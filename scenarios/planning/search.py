@@ -56,6 +56,8 @@ def find_beds(
         advice = rest.wards | hopeless
         return replace(rest, wards={ward: advice[ward] for ward in problem.wards})
 
+    # From so far out the slopes say nothing, so the search must not take it for its best plan.
+    trials.discard(tuple(most.tolist()))
     radius = np.maximum(np.ceil(np.sqrt(loads)).astype(int), NEAR)
     rough = BedOptimiser(trials, aim, most).improve(start, trials.few, radius)
     # The beds that were found may be fuller, and so slower to settle, than the first guess.

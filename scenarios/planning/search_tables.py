@@ -12,6 +12,7 @@ from scenarios.planning.findings import Findings, worst_key
 from scenarios.planning.intervals import Interval, intervals
 from scenarios.planning.measures import Key, Window
 from scenarios.planning.result import Result
+from scenarios.planning.summary import PRECISE
 from scenarios.planning.totals import Count
 from scenarios.planning.trials import TOTAL_COST
 from sim.models.wards.beds import bed_number
@@ -71,7 +72,16 @@ def _totals(result: Result) -> dict[str, Estimate]:
     lists = [result.estimates[Key(name, None, "list_size")] for name in result.run.plan.network.waiting_lists]
     if lists:
         totals["list_size"] = sum(lists[1:], lists[0])
-    return totals | {count.name: summary.plain(summary.counts[count].sum(axis=(0, 1))) for count in GAINS}
+    for count in GAINS:
+        by_unit = [
+            mean(batches)
+            for mean, batches in zip(summary.averagers, summary.counts[count].sum(axis=1), strict=True)
+        ]
+        total = sum(by_unit[1:], by_unit[0])
+        plain = summary.plain(summary.counts[count].sum(axis=(0, 1)))
+        # Control variates suit a total only where it is large beside its error.
+        totals[count.name] = total if plain.se < PRECISE * plain.value else plain
+    return totals
 
 
 def recommendation(findings: Findings) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from scenarios.planning.controls import busy_spells
-from scenarios.planning.demand import KnownDemand
+from scenarios.planning.demand import KnownDemand, of_period
 from scenarios.planning.overload import gridlocked
 from scenarios.planning.spans import Spans, open_at
 from scenarios.planning.totals import Block, Count, Totals
@@ -125,13 +125,12 @@ class Tally:
     def _needs(self) -> dict[Count, Array]:
         """The visits and days of care that the period's arrivals need, whose means are known."""
         patients = self.patients
-        of_period = (patients.arrived[patients.person] >= 0) & (patients.person >= patients.in_census)
-        counted = of_period & self.demand.counted[patients.group]
+        counted = self.demand.counts(patients)
         days = patients.stay * counted
         if self.demand.by_law.any():
             # Where arrivals have no known mean, a stay's excess over its own mean still has one: 0.
             excess = patients.stay - self.plan.traffic.mean[patients.group, patients.ward]
-            days += excess * (of_period & self.demand.by_law[patients.group])
+            days += excess * (of_period(patients) & self.demand.by_law[patients.group])
         return {
             Count.visits_needed: self._count(counted),
             Count.days_needed: np.bincount(self.cell, days, self.cells),

@@ -1,5 +1,6 @@
 """Plans for beds, tried on common random numbers, and the slopes of the goals between them."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 
@@ -42,6 +43,8 @@ class Trial:
 class Slopes:
     """The change for each further bed, by searched ward."""
 
+    beds: BedNumbers
+    """The plan at which they were measured."""
     excess: Array
     """By requirement and ward."""
     cost: Array
@@ -61,11 +64,12 @@ class Trials:
         self.done: dict[int, dict[BedNumbers, Trial]] = {self.few: {}, self.all: {}}
         """By the number of replications, each plan that has had so many."""
         self.results: dict[BedNumbers, Result] = {}
+        self._numbers = itertools.count(1)
         self.confirmations: dict[BedNumbers, Result] = {}
 
     def _result(self, beds: BedNumbers) -> Result:
         if beds not in self.results:
-            name = f"{self.name}, plan {len(self.done[self.few]) + 1} with {sum(beds):,} beds"
+            name = f"{self.name}, plan {next(self._numbers)} with {sum(beds):,} beds"
             self.results[beds] = self.experiment.trial(name, self.problem.with_beds(beds), self.problem.goals)
         return self.results[beds]
 
@@ -108,6 +112,11 @@ class Trials:
             self._forget(moved)
         return trial
 
+    def discard(self, beds: BedNumbers) -> None:
+        """Take a plan out of the running."""
+        for trials in self.done.values():
+            trials.pop(beds, None)
+
     def _forget(self, beds: BedNumbers) -> None:
         result = self.results.pop(beds, None)
         if result and result.failures:
@@ -131,7 +140,7 @@ class Trials:
             least = 1 / (1 + np.max(np.compress(problem.of_ward[w], beds)))
             excess[:, w] = np.where(problem.own[:, w], np.minimum(slope, -least), slope * is_real)
             cost[w] = (above.cost - below.cost) / steps
-        return Slopes(excess, cost)
+        return Slopes(beds, excess, cost)
 
     def confirm(self, beds: BedNumbers) -> Trial:
         """Run a plan on random numbers that no other has met. From then on it is judged on both runs."""

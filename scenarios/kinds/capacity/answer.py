@@ -16,7 +16,7 @@ from scenarios.report.outcome import KeyFigure
 
 LOSSES = ("p_turned_away", "p_overflow", "p_gave_up")
 NOTABLE_LOSS = 0.01
-MAX_KEY_FIGURES = 6
+MAX_KEY_FIGURES = 5
 MAX_TOLD = 3
 """Of what-ifs, and of wards that miss their goals."""
 
@@ -34,8 +34,16 @@ def answer(words: Wording) -> str:
     sentences += _against_today(words)
     if not findings.searches:
         sentences += [*_lists_as_they_are(words), *_peak_as_it_is(words, wards[0])]
-        sentences += [_as_it_is(words, findings.base, ward) for ward in wards[: 1 if sentences else 2]]
+        sentences += [_as_it_is(words, findings.base, ward) for ward in _wards_to_tell_of(words, wards)]
     return " ".join([*sentences, *_searches_in_what_ifs(words), *_first_what_if(words, wards)])
+
+
+def _wards_to_tell_of(words: Wording, wards: list[str]) -> list[str]:
+    """Where there is a waiting list, that is the news, beside any ward that has no steady state."""
+    base = words.findings.base
+    if words.findings.questions.waiting_lists:
+        return [ward for ward in wards[:2] if ward in base.unsettled]
+    return wards[:2]
 
 
 def _slots(words: Wording, search: SlotSearch) -> str:
@@ -124,7 +132,7 @@ def _against_today(words: Wording) -> Iterator[str]:
         yield prose(
             "against_today",
             period=words.period(),
-            cost=None if cost is None else words.value(abs(cost), "cost"),
+            cost=None if cost is None else words.rounded_cost(abs(cost)),
             dearer=cost is not None and cost > 0,
             changes=dict(list(changes.items())[:MAX_TOLD]),
         )
@@ -250,7 +258,7 @@ def _figures_of_searches(words: Wording) -> Iterator[KeyFigure]:
             yield KeyFigure(f"Beds needed in {ward.ward}", f"{ward.beds:,}", prose("plausible", ward=ward))
     for row in gains(findings).itertuples():
         if row.total == "cost":
-            yield KeyFigure("Cost against today", words.value(row.change, "cost", "+"), words.period())
+            yield KeyFigure("Cost against today", words.rounded_cost(row.change, "+"), "over the period")
     if len(sized) == 1:
         for advice in sized[0].goals:
             given = as_given(findings.base, sized[0].ward, advice).estimate

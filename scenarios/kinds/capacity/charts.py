@@ -53,7 +53,7 @@ def day_axis(plan: Plan) -> Axis:
         return Axis("Day")
     end = start + datetime.timedelta(plan.days)
     months = pd.date_range(start, end, freq="MS")
-    dates, style = (months, "%b %y") if len(months) >= 3 else (pd.date_range(start, end), "%d %b")
+    dates, style = (months, "%b\n%Y") if len(months) >= 3 else (pd.date_range(start, end), "%d %b")
     shown = dates[:: math.ceil(len(dates) / MAX_DATE_TICKS)]
     ticks = {(date.date() - start).days: date.strftime(style) for date in shown}
     return Axis(ticks=ticks, limits=(0, plan.days))

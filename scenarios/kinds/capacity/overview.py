@@ -16,7 +16,7 @@ COLUMNS = (
     *("occupancy", "utilisation", "p_wait", "mean_wait", "p_turned_away", "p_overflow", "p_gave_up"),
     *("p_cancelled", "blocked_bed_days", "escalation_days", "cost"),
 )
-MAX_PANELS = 6
+MAX_PANELS = 3
 MAX_MONTHS_UNFOLDED = 13
 
 
@@ -70,5 +70,5 @@ def by_month(words: Wording) -> Iterator[Block]:
                     words.value(found.estimate, shown) if found else ""
                 )
     yield Figure(prose("months_caption"), panels)
-    folded = len(months) > MAX_MONTHS_UNFOLDED or len(panels) > 3
+    folded = len(months) > MAX_MONTHS_UNFOLDED
     yield Grid("Each month, today", text_table(list(rows.values())), folded=folded)

@@ -1,5 +1,6 @@
 """The report's sections on the beds and slots that are needed."""
 
+import math
 from collections.abc import Iterator
 
 import pandas as pd
@@ -25,6 +26,8 @@ def recommendation(words: Wording) -> Iterator[Block]:
         yield Grid("The goals", _goals(words, search))
         timed = any(goal.every for _, goal in findings.questions.goals())
         yield prose("about_the_plan", timed=timed, replications=findings.experiment.replications)
+    if findings.slot_searches:
+        yield Grid("Theatre slots a week", _slots(words))
     rows = [
         {
             " ": prose("total_label", total=row.total),
@@ -59,11 +62,34 @@ def _beds_by_ward(words: Wording, search: Search) -> pd.DataFrame:
     if len(rows) > 1:
         today_in_all, planned = beds_in_all(findings, BASE)
         total = {"Ward": "In all", "Recommended": f"{planned:,}"}
-        if today_in_all < float("inf"):
+        if today_in_all < math.inf:
             total |= {"Today": f"{today_in_all:,.0f}", "Change": f"{planned - today_in_all:+,.0f}"}
         for what_if in list(findings.searches)[1:]:
             total[f"With '{what_if}'"] = f"{beds_in_all(findings, what_if)[1]:,}"
         rows.append(total)
+    return text_table(rows)
+
+
+def _slots(words: Wording) -> pd.DataFrame:
+    rows = []
+    for search in words.findings.slot_searches:
+        given = words.findings.results[search.what_if]
+        fewer = search.curve.get(search.slots - 1) if search.slots else None
+        shares = {
+            "Standard as given": search.standard(given).estimate,
+            "With those slots": search.share,
+            "On fresh numbers": search.standard(search.confirmation).estimate
+            if search.confirmation
+            else math.nan,
+            "With one fewer": search.standard(fewer).estimate if fewer else math.nan,
+        }
+        row = {
+            "List": search.name,
+            "What if": "as today" if search.what_if == BASE else search.what_if,
+            "Given": f"{given.run.plan.network.waiting_lists[search.name].slots:,g}",
+            "Needed": "none will do" if search.slots is None else f"{search.slots:,}",
+        }
+        rows.append(row | {title: words.value(share, "p_within_standard") for title, share in shares.items()})
     return text_table(rows)
 
 

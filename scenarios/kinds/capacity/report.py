@@ -28,6 +28,7 @@ from scenarios.planning.what_ifs import BASE, swept
 from scenarios.report.outcome import Figure, Grid, Outcome, Section
 
 MAX_PANELS = 6
+MAX_HISTOGRAMS = 3
 MAX_BARS = 16
 MAX_ROWS_BY_CLASS = 1000
 MAX_ROWS_IN_A_SHEET = 5000
@@ -74,8 +75,7 @@ class _CapacityReport:
         if not len(daily):
             return
         daily = daily[daily["what_if"].isin(daily["what_if"].unique()[:4])]
-        whole_hospital = [EVERYWHERE] if len(self.wards) > 3 else []
-        for ward in [*whole_hospital, *self.wards][:3]:
+        for ward in self.wards if len(self.wards) <= 3 else [EVERYWHERE, self.wards[0]]:
             days = rows_of(daily, ward=ward)
             by_what_if = days.groupby("what_if", sort=False)
             panels = [
@@ -148,7 +148,7 @@ class _CapacityReport:
                 time_at_levels(base, totals.Block.OCCUPANCY, u, 1e-4),
                 time_at_levels(base, totals.Block.DEMAND, u, 5e-4),
             )
-            for u, unit in enumerate(base.run.plan.units[:MAX_PANELS])
+            for u, unit in enumerate(base.run.plan.units[:MAX_HISTOGRAMS])
         ]
         yield Figure(prose("occupancy_caption"), panels)
         for ward, own in self.table("results", what_if=BASE).groupby("ward", sort=False):

@@ -18,6 +18,7 @@ from scenarios.report.prose import Prose
 
 prose = Prose(__file__)
 
+FEW_WARDS = 3
 Block = str | Figure | Grid
 PRESSURES = ("p_turned_away", "p_wait", "p_overflow")
 
@@ -31,8 +32,13 @@ def pressure(result: Result, ward: str) -> str:
 
 
 def served_wards(result: Result) -> list[str]:
-    """The wards that have patients of their own: first those unsettled, last those that never fill."""
+    """The wards that have patients of their own: first those unsettled, last those that never fill.
+
+    Among many, the hardest pressed come first, since only a few can be drawn.
+    """
     wards = [ward for ward in result.run.plan.wards if result.has(ward, "arrivals")]
+    if len(wards) > FEW_WARDS:
+        wards.sort(key=lambda ward: -result.interval(ward, pressure(result, ward)).estimate)
     return sorted(
         wards, key=lambda ward: (ward not in result.unsettled, pressure(result, ward) not in PRESSURES)
     )
@@ -133,6 +139,13 @@ class Wording:
     def total(self, value: float, total: str, sign: str = "") -> str:
         """One of the totals that a plan is set against today by."""
         return self.value(round(value), "cost" if total == "cost" else "arrivals", sign)
+
+    def rounded_cost(self, value: float, sign: str = "") -> str:
+        """A cost to three figures, and from a million on in millions, for a headline."""
+        value = float(f"{value:.3g}")
+        if abs(value) < 1e6:
+            return self.value(value, "cost", sign)
+        return f"{self.value(value / 1e6, 'cost', sign)}m"
 
     def list_summary(self, result: Result, name: str, weeks: float) -> str:
         """A sentence on how a waiting list ends the period."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from sim.core.spec import Array
 from sim.models.wards import cases
 from sim.models.wards.beds import UNLIMITED
 from sim.models.wards.care import Care
@@ -30,21 +31,16 @@ class Exact(NamedTuple):
 Results = dict[str, Exact]
 
 
-def changing_demand(
-    traffic: Traffic, intensities: Sequence[Intensity], w: int, days: float, warm_up: float
-) -> float:
-    """M(t)/G/∞: the mean beds in use in unlimited ward `w`, which opens empty and takes no transfers."""
-    ages = np.append(0, np.geomspace(1e-4, warm_up + days, 4000))
-    edges = np.linspace(-warm_up, days, 100_001)
-    arrived = (edges[:-1] + edges[1:]) / 2
-    bed_days = 0.0
+def changing_demand(traffic: Traffic, intensities: Sequence[Intensity], days: float, warm_up: float) -> Array:
+    """M(t)/G/∞: by ward, the mean beds in use by patients from outside, in unlimited beds that open empty."""
+    edges = np.append(0, np.geomspace(1e-4, warm_up + days, 4000))
+    ages = (edges[:-1] + edges[1:]) / 2
+    bed_days = np.zeros(traffic.entry.shape[1])
     for g, intensity in enumerate(intensities):
-        if not traffic.entry[g, w]:
-            continue
-        survival = traffic.laws[g, w].sf((ages[:-1] + ages[1:]) / 2)
-        days_by_age = np.append(0, np.cumsum(survival * np.diff(ages)))
-        in_period = np.interp(days - arrived, ages, days_by_age) - np.interp(-arrived, ages, days_by_age)
-        bed_days += traffic.entry[g, w] * np.diff(intensity.expected(edges)) @ in_period
+        # Those who, were they to stay so long, would reach each age within the period.
+        reaching = intensity.expected(days - ages) - intensity.expected(np.maximum(-ages, -warm_up))
+        for w in np.flatnonzero(traffic.entry[g]).tolist():
+            bed_days[w] += traffic.entry[g, w] * (traffic.laws[g, w].sf(ages) * np.diff(edges)) @ reaching
     return bed_days / days
 
 
