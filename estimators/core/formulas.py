@@ -101,14 +101,15 @@ class Design:
         raw = design(terms, table.frame)
         if not terms:
             return cls((), raw, np.zeros(0), np.ones(0), levels or {})
-        for term, values in zip(terms, raw.T, strict=True):
+        for term, values in zip(terms, np.ascontiguousarray(raw.T), strict=True):
             remedy = "Correct the row, or the formula."
             table.refuse(~np.isfinite(values), f"'{term}' has no finite value.", remedy)
             if np.ptp(values) <= 1e-12 * np.abs(values).max():
                 raise _constant(table, term)
         centre = raw.mean(axis=0)
-        scale = raw.std(axis=0)
-        matrix = (raw - centre) / scale
+        matrix = raw - centre
+        scale = np.sqrt(np.einsum("ij,ij->j", matrix, matrix) / len(matrix))
+        matrix /= scale
         correlation = matrix.T @ matrix / len(matrix)
         for j in range(1, len(terms)):
             if np.linalg.eigvalsh(correlation[: j + 1, : j + 1])[0] < 1e-12:

@@ -112,11 +112,12 @@ class ObservedFigures:
         mean = life.mean_stay(life.horizon) if chosen.all() else life.mean_among(stays, chosen)
         if mean.se < 1e-12 * (1 + mean.estimate):
             return ObservedFigure(at, mean.estimate, 0, mean.estimate, mean.estimate, people)
-        weight_of_one = (
-            life.mass / np.maximum(life.events, 1) / (1 if chosen.all() else np.sum(life.mass * chosen))
-        )
-        influence = chosen * (stays - mean.estimate) * weight_of_one / mean.se
-        freedom = np.clip(2 / np.sum(life.events * influence**4), 1, max(people - 1, 1))
+        mass = np.append(life.mass @ chosen, life.beyond)
+        squares = (np.append(stays, life.horizon if life.beyond else 0) - mean.estimate) ** 2
+        variance = np.average(squares, weights=mass)
+        kurtosis = np.average(squares**2, weights=mass) / variance**2
+        effective_stays = variance / mean.se**2
+        freedom = np.clip(2 * effective_stays / kurtosis, 1, max(people - 1, 1))
         reach = np.exp(special.stdtrit(freedom, 0.975) * mean.se / mean.estimate)
         return ObservedFigure(at, *mean, mean.estimate / reach, mean.estimate * reach, people)
 

@@ -28,7 +28,9 @@ from sim.models.stays.model import EVERY
 # With covariates, rival maxima are first compared on this many stays.
 SCREENING_STAYS = 4000
 STARTS_PER_PHASE = 3
+# The orders of a Coxian's phases are compared in rounds, on finer bins while those are this few.
 MOST_REORDERINGS = 5
+ROUGH_ROWS = 400
 
 
 class Screened(NamedTuple):
@@ -96,6 +98,8 @@ class PhaseTypeSearch:
         if not (depends_on_order and layout.structure.is_coxian and len(layout.phases) > 1):
             return best
         rough = data.binned(0.05, band_width=1.0)
+        if len(rough.time) > ROUGH_ROWS:
+            rough = data.binned(0.25, band_width=1.5)
         if len(rough.time) > SCREENING_STAYS:
             rough = rough.thinned(SCREENING_STAYS)
         search = partial(explore, layout.objective(rough), bounds=layout.bounds, tolerance=0.03)

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from estimators.core.distinct import distinct_rows
 from estimators.core.formulas import Design
 from estimators.core.optimiser import (
     Optimum,
@@ -41,9 +40,13 @@ def _repeats_often(data: Observations) -> bool:
     if len(data.time) <= SCREENING_ROWS:
         return True
     probe = data.take(np.arange(0, len(data.time), 1 + len(data.time) // LARGER_SAMPLE))
-    return len(distinct_rows(len(probe.time), [probe.time, *probe.covariates.T]).example) < 0.9 * len(
-        probe.time
-    )
+    sums = probe.time + probe.covariates @ _irrational(probe.covariates.shape[1])
+    return len(pd.unique(sums)) < 0.9 * len(sums)
+
+
+def _irrational(count: int) -> Array:
+    """Weights under which different rows have different sums."""
+    return np.sqrt(np.arange(2, count + 2) / 7.3)
 
 
 class FamilyChoice:
@@ -80,9 +83,7 @@ class FamilyChoice:
     @cached_property
     def _order(self) -> Array:
         """The stays by length and then by everything else, so that the rows' order is of no account."""
-        tie_breaker = self.records.outcome + self.design.matrix @ np.sqrt(
-            np.arange(2, len(self.design.terms) + 2) / 7
-        )
+        tie_breaker = self.records.outcome + self.design.matrix @ _irrational(len(self.design.terms))
         for limit in (self.records.entry, self.records.max_los):
             if limit is not None:
                 tie_breaker += limit / (1 + limit.max())
@@ -147,13 +148,15 @@ class FamilyChoice:
         A parameter on which its two halves disagree, as that of a rare level does, keeps the outer products.
         """
         layout = candidate.layout
+        # Its differences should cost no more than one or two evaluations on all the stays.
+        stride = 2 if len(self.data.time) > 10 * LARGER_SAMPLE else 4
         halves = []
         for start in (0, 1):
-            objective = layout.objective(
-                self._larger_sample.take(np.arange(start, len(self._larger_sample.time), 2))
-            )
+            half = self._larger_sample.take(np.arange(start, len(self._larger_sample.time), stride))
+            objective = layout.objective(half)
             point = candidate.point._replace(score=objective(candidate.point.x))
-            halves.append(observed_information(objective, point, layout.bounds) - point.score.information)
+            difference = observed_information(objective, point, layout.bounds) - point.score.information
+            halves.append(difference * stride / 2)
         disagreement = np.abs(halves[0] - halves[1]).diagonal()
         agreed = disagreement < DISAGREEMENT * candidate.point.score.information.diagonal()
         correction = np.where(np.outer(agreed, agreed), halves[0] + halves[1], 0)

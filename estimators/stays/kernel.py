@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from estimators.core.stay_observations import ENDED, POINT, RAMP, UNIFORM, Observations
+from estimators.core.stay_observations import ENDED, RAMP, Observations
 from sim.core.compiling import inline, kernel
 from sim.core.spec import Array
 from sim.models.stays.families import FamilyName
@@ -20,12 +20,15 @@ from sim.models.stays.families import FamilyName
 LOGNORMAL, GAMMA, LOG_LOGISTIC = range(3)
 # The columns of a component's parameters. An exit's are its log odds, and then its effects.
 LOCATION, LOG_SHAPE, LOG_WEIGHT, EFFECTS = range(4)
-# The rows of a component's constants: its mean at scale 1, that mean's derivative, and two of its own.
+# A component's constants: its shape, its mean at scale 1, that mean's derivative, and two of the gamma's.
 SHAPE, MEAN, MEAN_BY_SHAPE, LOG_GAMMA, DIGAMMA = range(5)
 # A window that is this many widths from admission is taken as a point, before its differences lose digits.
 FAR = 500
 PRECISION = 1e-16
 
+Chance = tuple[float, float, float]
+"""A chance or density, and its derivatives by the log scale and by the shape."""
+Constants = tuple[float, float, float, float, float]
 Tail = tuple[float, float, float, float, float]
 """1 for the upper tail or -1 for the lower; its chance; the integral of t f(t) over it; and the derivatives
 of those two by the shape."""
@@ -67,15 +70,15 @@ FAMILY_KERNELS: dict[FamilyName, FamilyKernel] = {
 
 
 @inline
-def _density(family: int, u: float, constants: Array, c: int) -> tuple[float, float, float]:
+def _density(family: int, log_u: float, constants: Constants) -> tuple[float, float, float]:
     """u f(u) at scale 1, and its logarithm's derivatives by the log scale and by the shape."""
-    shape = constants[SHAPE, c]
-    log_u = math.log(u)
+    shape = constants[SHAPE]
     if family == LOGNORMAL:
         z = log_u / shape
         return math.exp(-z * z / 2) / (shape * math.sqrt(2 * math.pi)), z / shape, (z * z - 1) / shape
     if family == GAMMA:
-        return math.exp(shape * log_u - u - constants[LOG_GAMMA, c]), u - shape, log_u - constants[DIGAMMA, c]
+        u = math.exp(log_u)
+        return math.exp(shape * log_u - u - constants[LOG_GAMMA]), u - shape, log_u - constants[DIGAMMA]
     odds = math.exp(-shape * abs(log_u))
     lean = math.copysign((1 - odds) / (1 + odds), log_u)
     return shape * odds / (1 + odds) ** 2, shape * lean, 1 / shape - log_u * lean
@@ -153,12 +156,12 @@ def _log_logistic_tail(u: float, density: float, shape: float) -> Tail:
 
 
 @kernel
-def _tail(family: int, u: float, constants: Array, c: int) -> tuple[float, Tail]:
+def _tail(family: int, u: float, constants: Constants) -> tuple[float, Tail]:
     """u f(u), and the tail at `u`."""
-    shape = constants[SHAPE, c]
-    density, _, log_slope = _density(family, u, constants, c)
+    shape = constants[SHAPE]
+    density, _, log_slope = _density(family, math.log(u), constants)
     if family == LOGNORMAL:
-        return density, _lognormal_tail(u, density, shape, constants[MEAN, c])
+        return density, _lognormal_tail(u, density, shape, constants[MEAN])
     if family == LOG_LOGISTIC:
         return density, _log_logistic_tail(u, density, shape)
     if u < shape + 3 * math.sqrt(shape) + 3:
@@ -167,32 +170,20 @@ def _tail(family: int, u: float, constants: Array, c: int) -> tuple[float, Tail]
 
 
 @inline
-def _remember(known: Array, c: int, slot: int, family: int, u: float, constants: Array) -> None:
-    """Puts `u` and its `_tail` in a slot, unless they are there: stays a night apart share two of three."""
-    if known[c, slot, 0] != u:
-        density, tail = _tail(family, u, constants, c)
-        known[c, slot, 0] = u
-        known[c, slot, 1] = density
-        for i in range(5):
-            known[c, slot, 2 + i] = tail[i]
-
-
-@inline
-def _record(
-    family: int, time: float, window: int, width: float, ended: bool, scale: float, constants: Array, c: int,
+def _over_window(
+    family: int,
+    time: float,
+    differences: int,
+    width: float,
+    integrated: bool,
+    scale: float,
+    constants: Constants,
     known: Array,
-) -> tuple[float, float, float]:  # fmt: skip
-    """One component's chance of a record, and its derivatives by the log scale and by the shape."""
-    differences = min(window, 2)
-    if window == RAMP:
-        time -= width
-    if window != POINT and time > FAR * width:
-        time += differences * width / 2
-        differences = 0
-    if ended and differences == 0:
-        density, by_scale, by_shape = _density(family, time / scale, constants, c)
-        return density / time, density / time * by_scale, density / time * by_shape
-    integrated = differences == 2 or (differences == UNIFORM and not ended)
+) -> Chance:
+    """A difference of S, or of R if `integrated`.
+
+    `known` keeps the last three tails, since stays a night apart share two of theirs.
+    """
     value = by_scale = by_shape = lower = lower_steps = 0.0
     for step in range(differences + 1):
         coefficient = -float(differences) if step == 1 else 1.0
@@ -200,27 +191,68 @@ def _record(
         side = -1.0
         if t > 0:
             slot = int(t) % 3
-            _remember(known, c, slot, family, t / scale, constants)
-            side = known[c, slot, 2]
+            if known[slot, 0] != t / scale:
+                known[slot, 0] = t / scale
+                known[slot, 1], tail = _tail(family, t / scale, constants)
+                for i in range(5):
+                    known[slot, 2 + i] = tail[i]
+            density, side = known[slot, 1], known[slot, 2]
+            chance, moment = known[slot, 3], known[slot, 4]
+            chance_slope, moment_slope = known[slot, 5], known[slot, 6]
             signed = side * coefficient
             if integrated:
-                value += signed * (scale * known[c, slot, 4] - t * known[c, slot, 3])
-                by_scale += signed * scale * known[c, slot, 4]
-                by_shape += signed * (scale * known[c, slot, 6] - t * known[c, slot, 5])
+                value += signed * (scale * moment - t * chance)
+                by_scale += signed * scale * moment
+                by_shape += signed * (scale * moment_slope - t * chance_slope)
             else:
-                value += signed * known[c, slot, 3]
-                by_scale += coefficient * known[c, slot, 1]
-                by_shape += signed * known[c, slot, 5]
+                value += signed * chance
+                by_scale += coefficient * density
+                by_shape += signed * chance_slope
         if side < 0:
             lower += coefficient
             lower_steps += coefficient * step
     # From a lower tail, S lacks 1 and R lacks (mean - t). These cancel exactly if the whole window is there.
     if not integrated:
         return value + lower, by_scale, by_shape
-    mean = scale * constants[MEAN, c]
+    mean = scale * constants[MEAN]
     if lower != 0 or lower_steps != 0:
         value += lower * (mean - time) - lower_steps * width
-    return value, by_scale + lower * mean, by_shape + lower * scale * constants[MEAN_BY_SHAPE, c]
+    return value, by_scale + lower * mean, by_shape + lower * scale * constants[MEAN_BY_SHAPE]
+
+
+@inline
+def _differences(time: float, window: int, width: float) -> tuple[float, int]:
+    """The time from which a window's differences are taken, and how many."""
+    differences = min(window, 2)
+    if window == RAMP:
+        return time - width, differences
+    if time > FAR * width:
+        return time + differences * width / 2, 0
+    return time, differences
+
+
+@inline
+def _at_point(family: int, time: float, log_scale: float, constants: Constants) -> Chance:
+    density, by_scale, by_shape = _density(family, math.log(time) - log_scale, constants)
+    density /= time
+    return density, density * by_scale, density * by_shape
+
+
+@inline
+def _part(family: int, record: Chance, outcome: int, share: float, constants: Constants) -> Chance:
+    """A component's part of a record's chance, with its derivatives by the location and the log shape."""
+    chance, by_scale, by_shape = record
+    by_log_shape = by_shape * constants[SHAPE]
+    if family == GAMMA:
+        by_log_shape -= by_scale
+    if outcome == ENDED:
+        return share * (1 - chance), -share * by_scale, -share * by_log_shape
+    return share * chance, share * by_scale, share * by_log_shape
+
+
+@inline
+def _constants_of(rows: Array, c: int) -> Constants:
+    return rows[0, c], rows[1, c], rows[2, c], rows[3, c], rows[4, c]
 
 
 class MixtureWiring(NamedTuple):
@@ -291,6 +323,8 @@ def score(
     information = np.zeros((size, size))
     for row in range(len(time)):
         ended = outcome[row] >= 0
+        start, differences = _differences(time[row], window[row], width)
+        integrated = differences == (2 if ended else 1)
         if len(exits) > 1:
             _exit_chances(exit_chance, exits, covariates, row)
         for law in range(laws):
@@ -304,18 +338,20 @@ def score(
         for c in range(len(components)):
             law = law_of_component[c]
             if law_chance[law] > 0:
-                scale = math.exp(_predictor(components, c, EFFECTS, covariates, row))
+                own_constants = _constants_of(constants, c)
+                log_scale = _predictor(components, c, EFFECTS, covariates, row)
                 if family == GAMMA:
-                    scale /= constants[SHAPE, c]
-                part, by_scale, by_shape = _record(
-                    family, time[row], window[row], width, ended, scale, constants, c, known
+                    log_scale -= components[c, LOG_SHAPE]
+                if ended and differences == 0:
+                    record = _at_point(family, start, log_scale, own_constants)
+                else:
+                    scale = math.exp(log_scale)
+                    record = _over_window(
+                        family, start, differences, width, integrated, scale, own_constants, known[c]
+                    )
+                parts[c, 0], parts[c, 1], parts[c, 2] = _part(
+                    family, record, outcome[row], shares[c], own_constants
                 )
-                sign = -1.0 if outcome[row] == ENDED else 1.0
-                parts[c, 0] = shares[c] * (1 - part if outcome[row] == ENDED else part)
-                parts[c, 1] = shares[c] * sign * by_scale
-                parts[c, 2] = shares[c] * sign * by_shape * constants[SHAPE, c]
-                if family == GAMMA:
-                    parts[c, 2] -= parts[c, 1]
                 length_chance[law] += parts[c, 0]
                 chance += law_chance[law] * parts[c, 0]
         if not chance > 1e-300:

@@ -117,6 +117,9 @@ def _covariate(column: pd.Series, is_code: bool) -> tuple[_Discrete | _Continuou
     values = column.to_numpy(float)
     low, high = inner_range(values)
     limits = {"plausible": _plausible(values, low, high)} if low < high else {}
+    # The first rows usually show that a column is continuous, which spares hashing all of it.
+    if len(pd.unique(values[:1000].clip(low, high))) > MOST_VALUES:
+        return _Continuous(values, low, high), limits
     codes, distinct = pd.factorize(values.clip(low, high))
     if len(distinct) <= MOST_VALUES and np.bincount(codes).min() >= min(smallest_cell(), len(values)):
         return _Discrete(np.argsort(np.argsort(distinct))[codes], np.sort(distinct).tolist()), limits
