@@ -168,10 +168,14 @@ def _summarise(options: Options, invocation: Invocation) -> int:
 
 def _fit(options: Options, invocation: Invocation) -> int:
     data, fit, keys = _reading(options), _take(options, "fit."), _take(options, "top.")
-    for table in data.keys() & {"stays", "events", "measurements", "people"}:
+    for table in data.keys() & {"stays", "visits", "events", "measurements", "people"}:
         data[table] = [{"file": file} for file in data[table]]
     if "marks" in fit:
         fit["marks"] = dict(_pairs("--mark", fit["marks"], "cost=gamma"))
+    if "beds" in keys:
+        keys["beds"] = {ward: _number_or_text(n) for ward, n in _pairs("--beds", keys["beds"], "AMU=30")}
+    if len(fit.get("holidays", ())) == 1 and not fit["holidays"][0][:1].isdigit():
+        (fit["holidays"],) = fit["holidays"]
     if len(fit.get("states", ())) == 1:
         (fit["states"],) = fit["states"]
     match keys.get("targets"):
@@ -270,6 +274,13 @@ def _add_fits(methods: Any) -> None:
     stays.option("--episodes join|separate", "whether a patient's rows that touch are one stay", into="data.")
     stays.option("--compliance SHARE", "find the targets that this share would meet", float, "top.")
 
+    hospital = _command(
+        methods, "hospital", _fit, "a whole hospital, with a back-test and a plan to start from",
+        "Columns: admission, discharge; optionally ward, id (the spell), class, destination and ready.",
+    )  # fmt: skip
+    hospital.option("--beds WARD=N ...", "a ward's beds (default: unlimited)", into="top.")
+    hospital.option("--holidays CODE|DATE ...", "a country's code, such as GB-ENG, or each date", into="fit.")
+
     claims = _command(
         methods, "claims", _fit, "claims, by hidden health states", f"Columns: id, time. {people}"
     )
@@ -312,12 +323,18 @@ def _add_fits(methods: Any) -> None:
     mortality.option("--learner NAME", "logistic, forest or xgboost", into="fit.")
     mortality.option("--covariates FORMULA", 'columns of the people, such as "age + sex"', into="fit.")
 
-    tables = {"stays": "stays", "claims": "events", "joint": "measurements", "mortality": "events"}
+    tables = {
+        "stays": "stays",
+        "claims": "events",
+        "joint": "measurements",
+        "mortality": "events",
+        "hospital": "visits",
+    }
     for name, method in methods.choices.items():
         method.set_defaults(**{"top.kind": f"fit_{name}"})
         formats = "CSV, TSV, gzip, Parquet or xlsx"
         method.add_argument(f"data.{tables[name]}", metavar="FILE", nargs="+", help=formats)
-        if method is not stays:
+        if method not in (stays, hospital):
             method.option("--people FILE ...", "a file about the people", into="data.")
         method.option("--start DATE", "the first day that the files cover", into="data.")
         method.option("--end DATE", "the last day that the files cover", into="data.")

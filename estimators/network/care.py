@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from estimators.core.tables import TableError
 from estimators.network.discharge_times import DischargeRule, fit_discharges
 from estimators.network.edges import Edges
 from estimators.network.episodes import NONE, Episodes
@@ -66,6 +67,10 @@ class WardCare:
 def fit_care(episodes: Episodes, edges: Edges, origin: datetime.date) -> WardCare:
     """The care in each open ward. `origin` is the date of time 0."""
     stays = WardStays.of(episodes, edges)
+    if not np.any(stays.finished & stays.measured):
+        raise TableError(
+            "visits", "no stay began and ended in the days that it covers.", "Give a longer period."
+        )
     open_wards = np.flatnonzero(edges.open_at_end)
     routes = fit_routes(stays, edges)
     rules, days_held = fit_discharges(stays, origin.weekday())
@@ -84,19 +89,29 @@ def fit_care(episodes: Episodes, edges: Edges, origin: datetime.date) -> WardCar
     monthly = np.ones((stays.wards, 12))
     for ward, season in seasons.items():
         monthly[ward] = season.monthly
+    # The simulator holds discharges over itself, so the law must not already have that spread.
+    held = np.where(delayed[stays.to], 0, days_held)
     sample = Lengths(
         days=until_ready / monthly[stays.ward, months_of(stays.start, np.datetime64(origin)) % 12],
-        # The simulator holds discharges over itself, so the law must not already have that spread.
-        shape=np.where(delayed[stays.to], until_ready, np.maximum(until_ready - days_held, 0)),
+        shape=np.maximum(until_ready - held, 0),
+        nights=stays.nights(delay + held),
+        in_nights=_only_nights_count(stays, rules),
         finished=stays.finished | (delay > 0),
         person=stays.person,
-        nights=not stays.timed,
     )
     laws = {ward: fit_ward(stays, sample, ward, fitter) for ward in open_wards.tolist()}
     errors = _relative_errors(stays.where(stays.measured))
     return WardCare(
         edges, stays, routes, laws, fitter, rules, seasons, delays, delay_errors, errors, _hidden_waits(stays)
     )
+
+
+def _only_nights_count(stays: WardStays, rules: list[DischargeRule]) -> Array:
+    """Whether each stay has no times, or is overnight and ends at the hour that a rule gives it."""
+    by_the_hour = np.zeros((stays.wards, len(stays.places)), bool)
+    for rule in rules:
+        by_the_hour[rule.ward, rule.places] = rule.hourly is not None
+    return np.asarray(by_the_hour[stays.ward, stays.to] & (stays.nights() > 0) | (not stays.timed))
 
 
 def _relative_errors(stays: WardStays) -> Array:

@@ -31,7 +31,9 @@ WEEK = np.arange(7)
 NO_DAYS, WEEKEND, ANY_DAY = WEEK < 0, WEEK >= 5, WEEK >= 0
 # Row i, column j: the nights from weekday i to the next weekday j.
 NIGHTS = (WEEK - WEEK[:, None]) % 7
-ITERATIONS = 25
+SAME_DAY, NEXT_DAY = NIGHTS == 0, NIGHTS == 1
+BY_NIGHTS = (NIGHTS[..., None] == WEEK).reshape(49, 7).astype(float)
+ITERATIONS, SETTLED = 40, 1e-4
 # Assumed: hours, or days, that differ by less than this total variation distance are as good as alike.
 ALIKE = 0.1
 
@@ -73,7 +75,7 @@ def fit_discharges(stays: WardStays, weekday: int) -> tuple[list[DischargeRule],
     """The rules, and the days for which each stay was held, imputed. Time 0 fell on `weekday`."""
     rules, days_held = [], np.zeros(len(stays))
     came = (np.floor(stays.start).astype(int) + weekday) % 7
-    nights = (np.floor(stays.end) - np.floor(stays.start)).astype(int)
+    nights = stays.nights().astype(int)
     went = (came + nights) % 7
     hour = (stays.end % 1 * 24 + 1e-6).astype(int) % 24
     known = stays.finished & stays.measured
@@ -143,17 +145,15 @@ def _hourly_profiles(counts: Array, kinds: int) -> list[Array | None]:
 
 def _passage(chances: Array) -> Array:
     """The chance that a discharge due on one weekday (rows) happens on another (columns)."""
-    onward = np.roll(np.diag(chances), 1, axis=1)
-    return np.asarray(np.linalg.inv(np.eye(7) - onward) * (1 - chances))
+    return np.asarray(np.linalg.inv(SAME_DAY - chances[:, None] * NEXT_DAY) * (1 - chances))
 
 
 def _fit_hold(tables: Array, chances: Array, free: Array) -> Hold:
     """Fits the chances of the `free` days so that each weekday has its discharges, and the nights by EM."""
     admissions = tables.sum(axis=2)
     discharges = tables.sum(axis=(0, 1))
-    by_nights = (NIGHTS[..., None] == WEEK).reshape(49, 7).astype(float)
     sizes = admissions.sum(axis=1, keepdims=True)
-    nights = tables.reshape(-1, 49) @ by_nights / sizes
+    nights = tables.reshape(-1, 49) @ BY_NIGHTS / sizes
     iterations = ITERATIONS if free.any() or chances.any() else 1
     if iterations > 1:
         # EM never leaves a zero.
@@ -164,7 +164,10 @@ def _fit_hold(tables: Array, chances: Array, free: Array) -> Hold:
             chances = _chances_to_match(np.einsum("sa,sad->d", admissions, due), discharges, free)
         passage = _passage(chances)
         fitted = np.maximum(due @ passage, 1e-12)
-        nights = (due * ((tables / fitted) @ passage.T)).reshape(-1, 49) @ by_nights / sizes
+        earlier = nights
+        nights = (due * ((tables / fitted) @ passage.T)).reshape(-1, 49) @ BY_NIGHTS / sizes
+        if np.abs(nights - earlier).max() < SETTLED:
+            break
     return Hold(chances, nights, float(special.xlogy(tables, fitted).sum()))
 
 

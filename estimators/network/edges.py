@@ -81,6 +81,7 @@ def find_edges(episodes: Episodes, followed: float, end: int | None = None) -> E
     first_arrival = _active_from(arrivals, arrivals[0])
     usual = _usual_census(arrivals, departures, first_departure, filling)
     starts_empty = _present(arrivals, departures, first_departure) < 0.7 * usual
+    starts_empty |= arrivals[-1] < first_departure
     first = math.floor(first_arrival if starts_empty else first_departure)
     trimmed = 0
     if end is None:

@@ -1,6 +1,6 @@
 """The laws of stay of each ward, by class and destination, and of the delays after patients are ready."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from estimators.stays.options import StayFamily
 from sim.core.disclosure import people_in, smallest_cell
 from sim.core.spec import Array
 from sim.models.stays.durations import Duration
+from sim.models.stays.model import StayModel
+from sim.models.stays.stay_law import StayLaw
 
 # Either is calibrated to the data if it does not follow them, and a hospital needs a hundred such fits.
 FAMILIES: tuple[StayFamily, ...] = ("lognormal", "gamma")
@@ -28,16 +30,20 @@ SHORTEST_MEAN = 1e-3
 
 @dataclass(frozen=True)
 class Lengths:
-    """A sample for one law. `shape` has had the calendar taken out, and `days` keeps the mean."""
+    """A sample for one law. `days` give its mean, and `shape` has had the holding of discharges taken out."""
 
     days: Array
     shape: Array
+    nights: Array
+    """The shape in whole nights."""
+    in_nights: Array
+    """Whether the time of day says nothing of the length: it is not known, or a rule of discharge sets it."""
     finished: Array
     person: Array
-    nights: bool
 
     def where(self, keep: Array) -> "Lengths":
-        return Lengths(self.days[keep], self.shape[keep], self.finished[keep], self.person[keep], self.nights)
+        """Some of the stays."""
+        return Lengths(*(getattr(self, field.name)[keep] for field in fields(self)))
 
 
 @dataclass
@@ -52,24 +58,27 @@ class LawFitter:
 
     def fit(self, sample: Lengths, **names: str) -> Duration:
         """The law that `fit_stays` chooses, with the sample's mean. Of a few stays, only that mean."""
+        # Exact lengths would ripple with the hours of discharge, which the simulator adds itself.
+        in_nights = sample.in_nights.mean() > 0.5
         table = pd.DataFrame(
             {
                 "id": sample.person,
-                "los": sample.shape,
+                "los": sample.nights if in_nights else sample.shape,
                 "destination": pd.Categorical.from_codes(sample.finished - 1, ["discharged"]),
             }
         )
         try:
-            fit = fit_stays(table, families=FAMILIES, recorded="nights" if sample.nights else "exact")
+            fit = fit_stays(table, families=FAMILIES, recorded="nights" if in_nights else "exact")
         except NoStayModel:
             mean = max(sample.days.sum() / max(sample.finished.sum(), 1), SHORTEST_MEAN)
-            constant = sample.finished.sum() >= FEWEST_DELAYS
+            constant = sample.finished.sum() >= FEWEST_DELAYS and np.ptp(sample.days[sample.finished]) < 1
             law = Duration.parse(rounded(mean) if constant else {"exponential": {"mean": rounded(mean)}})
             self.parameters += 1
         else:
-            to_come = _days_to_come(fit.model.law(), sample.shape[~sample.finished])
+            to_come = _days_to_come(fit.model.law(), sample.days[~sample.finished])
             mean = max((sample.days.sum() + to_come) / len(sample.days), SHORTEST_MEAN)
-            law = Duration.parse(_readable(Duration.of(fit.model).scaled(mean / fit.model.law().mean())))
+            model = _without_rescaling(fit.model)
+            law = Duration.parse(_readable(Duration.of(model).scaled(mean / model.law().mean())))
             self.llf += fit.llf
             self.parameters += fit.df_model
             self.converged &= fit.converged
@@ -80,7 +89,15 @@ class LawFitter:
         return law
 
 
-def _days_to_come(law: Any, spent: Array) -> float:
+def _without_rescaling(model: StayModel) -> StayModel:
+    """The model without a calibration that only multiplies its stays, since they get their mean here."""
+    if model.calibration is None:
+        return model
+    factors = np.divide(model.calibration.days, model.calibration.model_days)
+    return model.replace(calibration=None) if np.allclose(factors, factors[0], rtol=2e-3) else model
+
+
+def _days_to_come(law: StayLaw, spent: Array) -> float:
     """The expected further days of all the unfinished stays."""
     if not len(spent):
         return 0.0
@@ -93,8 +110,13 @@ def _days_to_come(law: Any, spent: Array) -> float:
 
 
 def _readable(law: Duration) -> Any:
-    """A law's data, to five digits if a mean and a standard deviation settle it."""
-    if law.model:
+    """A law's data, to five digits, or to seven for the points of a calibration."""
+    if law.model and law.model.calibration:
+        calibration = law.model.calibration.replace(
+            days=[rounded(day, 7) for day in law.model.calibration.days]
+        )
+        return law.model.replace(calibration=calibration)
+    if law.model or law.fixed is not None:
         return law
     return {
         family: {key: rounded(days, 5) for key, days in keys.items()}
@@ -156,7 +178,7 @@ def fit_delay(stays: WardStays, place: int, wards: Array, fitter: LawFitter) -> 
     # An unfinished stay that is not yet past its day of being ready says nothing of the delay.
     seen = (stays.to == place) & stays.measured & (stays.finished | (delay > 0))
     delay, ward, person = delay[seen], stays.ward[seen], stays.person[seen]
-    sample = Lengths(delay, delay, stays.finished[seen], person, nights=False)
+    sample = Lengths(delay, delay, np.floor(delay), np.zeros(len(delay), bool), stays.finished[seen], person)
     keys: dict[str, Any] = {
         "days": fitter.fit(sample.where(delay > 0), ward="", group="", before=stays.places[place])
     }

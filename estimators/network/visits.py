@@ -18,6 +18,7 @@ from sim.models.wards.periods import DEFAULT_START
 MAX_ROWS = 5_000_000
 MAX_DAYS = 36_525
 MAX_DESTINATIONS = 200
+ALL_WARDS = "(all)"
 ONE_WARD, ONE_CLASS, NOT_RECORDED = "hospital", "patients", "not recorded"
 # Assumed: faults in more than this share of the stays, or of the bed-days, would change the fit.
 MATERIAL = 0.02
@@ -150,6 +151,8 @@ def _codes(table: Table, column: str, most: int, absent: str | None) -> tuple[Ar
 def _coded(table: Table, times: dict[str, Array], timed: bool) -> tuple[pd.DataFrame, Labels]:
     """The columns as numbers, indexed by position in the table."""
     ward, wards = _codes(table, "ward", MAX_WARDS, ONE_WARD)
+    if ALL_WARDS in wards:
+        raise TableError("visits", f"a ward is called '{ALL_WARDS}'.", "Rename it, or remove rows of totals.")
     group, classes = _codes(table, "class", MAX_CLASSES, ONE_CLASS)
     destination, destinations = _codes(table, "destination", MAX_DESTINATIONS, None)
     person = pd.factorize(table.frame["id"])[0] if "id" in table else np.full(len(table), NONE)

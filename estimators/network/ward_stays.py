@@ -1,6 +1,7 @@
 """Stays in a ward, each with the place that followed it: consecutive episodes in one ward are one stay."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -31,8 +32,8 @@ class WardStays:
     group: Array
     previous: Array
     start: Array
-    length: Array
-    """In days, or whole nights if the times are not known; so far, if the stay is unfinished."""
+    end: Array
+    """Of an unfinished stay, the last time at which it was known to be going on."""
     finished: Array
     measured: Array
     """False where the discharge was never recorded, so that the length is not known."""
@@ -48,8 +49,7 @@ class WardStays:
         places, to = _destinations(episodes, last)
         start, end = episodes.stay_start[last], episodes.end[last]
         finished = np.isfinite(end)
-        end = np.where(finished, end, edges.followed)
-        length = end - start if episodes.timed else np.ceil(end) - np.ceil(start)
+        end = np.where(finished, end, edges.followed if episodes.timed else np.ceil(edges.followed))
         stays = cls(
             places,
             len(episodes.labels.wards),
@@ -60,15 +60,15 @@ class WardStays:
             group=episodes.group[last],
             previous=episodes.previous[last],
             start=start,
-            length=length,
+            end=end,
             finished=finished,
             measured=~episodes.guessed[last],
-            delay=np.minimum(episodes.delay[last], length),
+            delay=np.minimum(episodes.delay[last], end - start),
             to=to,
         )
         # Stays that began earlier are in the extract because they were long.
         inside = np.flatnonzero((start >= edges.first) & (start < edges.end))
-        keys = [np.nan_to_num(stays.delay), to, stays.previous, stays.group, stays.ward, length, start]
+        keys = [np.nan_to_num(stays.delay), to, stays.previous, stays.group, stays.ward, end, start]
         return stays.where(inside[np.lexsort([key[inside] for key in keys])])._imputed()
 
     def __len__(self) -> int:
@@ -86,9 +86,18 @@ class WardStays:
     def classes(self) -> int:
         return len(self.class_names)
 
-    @property
-    def end(self) -> Array:
-        return np.asarray(self.start + self.length)
+    @cached_property
+    def length(self) -> Array:
+        """In days, which are whole nights if the times are not known."""
+        return np.asarray(self.end - self.start)
+
+    def nights(self, early: Array | float = 0) -> Array:
+        """The midnights before a time so many days `early`.
+
+        The last of an unfinished stay is not yet counted.
+        """
+        last_day = np.where(self.finished, np.floor(self.end - early), np.ceil(self.end - early) - 1)
+        return np.asarray(np.maximum(last_day - np.floor(self.start), 0))
 
     def _imputed(self) -> Self:
         """Gives each unfinished stay the destination of a longer one, as Kaplan-Meier shares out its weight.

@@ -15,6 +15,7 @@ from scenarios.extracts.records import RECORD_COLUMNS, Records
 from scenarios.extracts.request import Abilities, Episodes, Moment, Request, Window
 from scenarios.extracts.source import DataFile
 from scenarios.extracts.stays import STAY_COLUMNS, SUPPORTING_COLUMNS, stays_of
+from scenarios.extracts.visits import VISIT_COLUMNS, VISIT_SUPPORT, visits_of
 from scenarios.files.reading import OpenFile, check_shared
 from scenarios.files.settings import Reading, listed
 from scenarios.files.sheet import key
@@ -31,7 +32,10 @@ class LoneTable(NamedTuple):
     build: Callable[[Stack, Request], Rows]
 
 
-LONE_TABLES = {"stays": LoneTable(STAY_COLUMNS, SUPPORTING_COLUMNS, stays_of)}
+LONE_TABLES = {
+    "stays": LoneTable(STAY_COLUMNS, SUPPORTING_COLUMNS, stays_of),
+    "visits": LoneTable(VISIT_COLUMNS, VISIT_SUPPORT, visits_of),
+}
 RECORD_TABLES = ("events", "measurements")
 _MADE_BY_READER = ("id", "time", "entry", "exit", "died")
 
@@ -55,6 +59,8 @@ class Data(Reading):
 
     stays: Files = ()
     """The files with a row for each stay."""
+    visits: Files = ()
+    """The files with a row for each stay in a ward of a hospital."""
     events: Annotated[tuple[EventFile, ...], BeforeValidator(listed)] = ()
     """The files with a row for each claim or contact."""
     measurements: Files = ()
@@ -151,7 +157,7 @@ class Data(Reading):
     ) -> dict[str, Rows]:
         """One table, and any `people` that go with it, screened.
 
-        table: `stays`, `events` or `measurements`.
+        table: `stays`, `visits`, `events` or `measurements`.
         required: Further columns that must be there.
         optional: Further columns to read if they are there.
         covariates: Those of them that cannot be the measurements' marker.

@@ -9,21 +9,24 @@ def _with_units(*names: str) -> tuple[str, ...]:
 
 
 ALIASES = {
-    "admission": ("admission date", "date of admission", "admit date", "admitted"),
+    "admission": ("admission date", "date of admission", "admit date", "admitted", "ward start"),
     "birth": ("birth date", "date of birth", "dob", "birth datetime"),
     "censored": ("still in", "still in hospital", "unfinished"),
+    "class": ("admission method", "admission type", "patient class", "type"),
     "death": ("death date", "date of death", "dod"),
     "destination": ("discharge destination",),
-    "discharge": ("discharge date", "date of discharge", "discharged"),
+    "discharge": ("discharge date", "date of discharge", "discharged", "ward end"),
     "episode": ("episode number", "episode no", "episode order", "epiorder"),
     "id": (
         *("patient id", "person id", "patient", "subject id", "member id"),
         *("mrn", "nhs number", "hospital number", "patient number"),
     ),
     "los": ("length of stay", *_with_units("los", "length of stay")),
+    "ready": ("discharge ready", "discharge ready date", "ready date", "medically fit date"),
     "sex": ("gender",),
     "spell": ("spell id", "spell number", "admission id", "hadm id", "stay id", "encounter id"),
     "time": ("date", *_with_units("time")),
+    "ward": ("ward name", "ward code", "unit"),
 }
 """By the `key` of our name. Of those that a file has, the first is read."""
 

@@ -44,6 +44,7 @@ class Pathways:
     """The visits of the people in `intakes`, listed step after step."""
 
     uniforms_each = 3
+    aligned_visits = ALIGNED_VISITS
     timing: Array | None = None
     delay: Array | None = None
 
@@ -116,7 +117,7 @@ class Pathways:
         for i in np.flatnonzero(np.diff(cuts)).tolist():
             intake, theirs = self._intakes[i], slice(cuts[i], cuts[i + 1])
             rng = intake.streams("visit", number)
-            if 0 < number < ALIGNED_VISITS:
+            if 0 < number < self.aligned_visits:
                 everyone = rng.random((len(intake.arrived), self.uniforms_each))
                 u[theirs] = everyone[person[theirs] - self.bounds[i]]
             else:

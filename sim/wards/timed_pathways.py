@@ -17,7 +17,7 @@ from sim.wards.stays import SMALLEST_CHANCE, Adjust, by_value
 
 FOR_DELAY, FOR_LEAVING = 3, 4
 # The destinations, delays and held days among which those of a patient in the census are chosen.
-CANDIDATES = 256
+CANDIDATES = 128
 _LATTICE = np.arange(CANDIDATES)[:, None] * [1 / CANDIDATES, (5**0.5 - 1) / 2, 2**0.5 - 1]
 PILOT_PEOPLE, PILOT_ROUNDS, PILOT_FEWEST = 60_000, 4, 10
 SHORTENING = (0.5, 1.5)
@@ -46,6 +46,9 @@ class TimedPathways(Pathways):
         self._calendar = plan.calendar
         self._now = now
         self._stretch = stretch
+        if stretch:
+            # Runs that are drawn together are not paired with any others.
+            self.aligned_visits = 1
         self._shortening = _shortening(plan) if shortening is None else shortening
         self._census_delays = (np.zeros(0, int), np.zeros(0))
         super().__init__(plan, intakes, adjust)

@@ -5,12 +5,13 @@ import pandas as pd
 
 from estimators.network.episodes import midnight_census
 from estimators.network.hospital import Hospital
+from estimators.network.visits import ALL_WARDS
 from scenarios.planning.backtest.scores import band
 from sim.core.spec import Array
 from sim.core.streams import Streams
 from sim.wards.ensemble import Ensemble
 
-ALL = "(all)"
+ALL = ALL_WARDS
 DAYS_AHEAD = 28
 # With one fewer than a multiple of 20 runs, two of their order statistics make an exact 90% band.
 FEWEST_RUNS, RUN_STEP = 39, 20
@@ -59,6 +60,7 @@ def with_total(census: Array) -> Array:
 def outlook(hospital: Hospital, beds: dict[str, int], streams: Streams) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The four weeks after the extract, with unlimited beds: by ward and night, and by ward over them all.
 
+    A night has the `date` that begins at its midnight.
     `p_over_beds` is the chance that more patients need a bed than the ward has: on that night, or on any.
     """
     census = with_total(
@@ -70,7 +72,7 @@ def outlook(hospital: Hospital, beds: dict[str, int], streams: Streams) -> tuple
     limits[-1] = limits[:-1].sum()
     over = np.where(np.isnan(limits), np.nan, census > limits)
     low, high = band(census)
-    dates = [hospital.extract.date_of(hospital.edges.end + day) for day in range(DAYS_AHEAD)]
+    dates = [hospital.extract.date_of(hospital.edges.end + day) for day in range(1, DAYS_AHEAD + 1)]
     columns = {"mean": census.mean(axis=0), "low": low, "high": high, "p_over_beds": over.mean(axis=0)}
     index = pd.MultiIndex.from_product([wards, dates], names=["ward", "date"])
     nightly = pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index).reset_index()

@@ -27,7 +27,7 @@ class Likeness:
     measures: pd.DataFrame
     """By `ward` and `measure` of the midnight census."""
     nightly: pd.DataFrame
-    """The census by `ward` and the `date` that ends at that midnight."""
+    """The census by `ward` and the `date` that begins at that midnight."""
     weekly: pd.DataFrame
     """The whole hospital's mean census by `weekday`, from Monday."""
     hourly: pd.DataFrame
@@ -41,7 +41,7 @@ class Likeness:
         wards = [*hospital.network.wards, ALL]
         observed = with_total(episodes.census(first, end)[:, hospital.open_wards])
         simulated, simulated_hours = _simulate(hospital, first - end, streams)
-        dates = [hospital.extract.date_of(midnight - 1) for midnight in range(first, end + 1)]
+        dates = [hospital.extract.date_of(midnight) for midnight in range(first, end + 1)]
         weekday = np.array([date.weekday() for date in dates])
 
         in_network = hospital.edges.open_at_end[episodes.ward]

@@ -14,9 +14,9 @@ from scenarios.planning.backtest.scores import LEVEL, coverage_interval, ratio_i
 from sim.core.errors import listing, plural
 
 TRUSTED, FAILED, UNPROVEN = "trusted", "failed", "unproven"
-# Assumed: a forecast is trusted if its 90% band surely covers this often, and its CRPS is surely no more
-# than this multiple of the last value's.
-TRUSTED_COVERAGE, TRUSTED_RATIO = 0.75, 1.1
+# Assumed: a forecast is trusted if its 90% band surely covers this often, and its CRPS was no more than the
+# last value's and is surely no more than this multiple of it.
+TRUSTED_COVERAGE, TRUSTED_RATIO = 0.75, 1.25
 # Assumed: it has failed if its band surely covers less than this, or a plain forecast is surely this much
 # better.
 FAILED_COVERAGE, FAILED_RATIO = 0.85, 1.05
@@ -69,12 +69,18 @@ class BackTest:
         return pd.DataFrame(rows, columns=["ward", "trusted", "failed"]).set_index("ward")
 
     def checks(self) -> list[Check]:
-        """The whole hospital's coverage, at each horizon at which the back-test could tell."""
+        """Of the whole hospital, at each horizon at which the back-test could tell."""
         checks = []
-        for row in self._rows:
-            if row["ward"] == ALL and row.get("verdict") in (TRUSTED, FAILED):
-                name = f"Back-test at {row['horizon']} {plural('day', row['horizon'])}"
-                checks.append(Check.near(f"{name}: the forecast is trusted", row["verdict"] == TRUSTED, 1))
+        for horizon, rows in self.table[self.table["ward"] == ALL].groupby("horizon"):
+            model = rows[rows["forecast"] == MODEL].iloc[0]
+            if model["verdict"] == UNPROVEN:
+                continue
+            name = f"Back-test at {horizon} {plural('day', horizon)}"
+            coverage = f"{name}: upper limit of the coverage"
+            ratio = f"{name}: lower limit of the CRPS over a plain forecast's"
+            worst = rows.loc[rows["forecast"] != MODEL, "model_ratio_low"].fillna(0).max()
+            checks.append(Check.near(coverage, model["coverage_high"], FAILED_COVERAGE, side="at_least"))
+            checks.append(Check.near(ratio, worst, FAILED_RATIO, side="at_most"))
         return checks
 
     def warnings(self) -> list[str]:
@@ -117,9 +123,6 @@ def _verdict(forecasts: dict[str, dict[str, Any]]) -> str:
     beaten = any(row["model_ratio_low"] > FAILED_RATIO for row in forecasts.values())
     if beaten or model["coverage_high"] < FAILED_COVERAGE:
         return FAILED
-    if (
-        model["coverage_low"] >= TRUSTED_COVERAGE
-        and forecasts["last_value"]["model_ratio_high"] <= TRUSTED_RATIO
-    ):
-        return TRUSTED
-    return UNPROVEN
+    last_value = forecasts["last_value"]
+    as_good = last_value["model_ratio"] <= 1 and last_value["model_ratio_high"] <= TRUSTED_RATIO
+    return TRUSTED if as_good and model["coverage_low"] >= TRUSTED_COVERAGE else UNPROVEN

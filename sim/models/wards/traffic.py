@@ -107,7 +107,9 @@ class VisitLaw:
                     Branch(to, share, exact(care.stay_before[to]) if to in care.stay_before else usual)
                 )
         if care.stay_before:
-            mean, square = np.array([b.weight for b in branches]) @ [_moments(b.law) for b in branches]
+            laws = {id(branch.law): branch.law for branch in branches}
+            moments = {key: _moments(law) for key, law in laws.items()}
+            mean, square = np.array([b.weight for b in branches]) @ [moments[id(b.law)] for b in branches]
         else:
             mean, square = _moments(usual)
         return cls(branches, scale, mean * scale, square * scale**2)
