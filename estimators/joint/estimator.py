@@ -76,7 +76,7 @@ def fit_problem(problem: JointProblem, clock: Clock | None = None) -> tuple[Fit[
         tables={"quadrature": _quadrature_table(refined, problem.form.layout.effects)},
     )
     warnings = [*negative_counts(problem, fit.model), *overdispersion(problem, fit.model)]
-    if refined.optimum.axes.size and refined.moved >= SETTLED:
+    if refined.moved >= SETTLED:
         warnings.append(
             f"A finer quadrature would move the estimates by {refined.moved:.2g} standard errors."
         )

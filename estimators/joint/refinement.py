@@ -21,15 +21,22 @@ from estimators.joint.likelihood import JointLikelihood
 from estimators.joint.problem import JointProblem
 from estimators.joint.rules import LADDER, MARKER_LADDER, MAX_NODES, Fineness, Rungs, fineness_at
 from sim.core.spec import Array
+from sim.models.joint.markers import COUNT_FAMILIES
 from sim.models.joint.model import JointModel
 
 SETTLED = 0.01
 """The quadrature is fine enough once the next would move no estimate by this many standard errors."""
+TOLERABLE = 0.05
+"""Where the limit on nodes allows no finer one, a fit that would move by less has still converged."""
+PLANAR_SLACK, SLACK = 0.005, 0.015
+"""By how much the next may change the log-likelihood of 300 people. The change is added to it all the same."""
 NEGLIGIBLE = 0.1
-LEAST_VARIANCE = 1e-9
-MAX_CENTRINGS = 20
 NODES_FOR_INFORMATION = 100
-"""With more nodes, the observed information comes from the next coarser rule: it needs far fewer digits."""
+EXCESS_FOR_INFORMATION = 5
+"""With more nodes, the observed information takes the first rule within so many times the allowed error."""
+LEAST_VARIANCE = 1e-9
+LARGE_COUNT = 20
+MAX_CENTRINGS = 20
 
 
 class WorkingSpace:
@@ -159,7 +166,6 @@ class QuadratureError:
         self.values = np.array([value for value, _ in self.changes])
         self.gradients = np.array([gradient for _, gradient in self.changes])
         self.value = score.value + self.values.sum()
-        self.gradient = score.gradient + self.gradients.sum(axis=0)
 
     def negligible(self, excess: Array) -> dict[int, tuple[float, Array]]:
         """The changes of the parts, other than the first, that are far within what is allowed."""
@@ -205,66 +211,92 @@ class Refined(NamedTuple):
 
 
 def _first_rungs(problem: JointProblem) -> Rungs:
-    """The coarsest quadrature. A yes-or-no marker's posterior is far from normal, so it starts finer."""
+    """The coarsest quadrature. A posterior is further from normal the less that each measurement tells."""
     rungs = [0, 0]
+    readings = list(problem.data.readings.values())
     for number in problem.form.non_normal:
         law = problem.form.markers[number].law
-        rungs += [2 if law.family == "bernoulli" else 1, 0][: len(law.random.names)]
+        first = 0 if law.family in COUNT_FAMILIES and np.median(readings[number].value) >= LARGE_COUNT else 1
+        rungs += [2 if law.family == "bernoulli" else first, 0][: len(law.random.names)]
     return tuple(rungs)
 
 
-def _maximise(objective: WorkingLikelihood, x: Array, curvature: Array) -> Optimum:
-    """The maximum with its covariance."""
-    bounds = objective.space.bounds
-    form = objective.likelihood.form
-    if form.is_planar or objective.likelihood.fineness.nodes(form.layout.effects) <= NODES_FOR_INFORMATION:
-        return maximise(objective, x, bounds, curvature=curvature)
-    first, others, *markers = objective.rungs
-    lower = [max(rung - 1, min(rung, 1)) for rung in (first, *markers)]
-    coarser = objective.at((lower[0], max(others - 1, 0), *lower[1:]), x)
+class _Search:
+    """Maximises under ever finer quadrature, until the next leaves the maximum where it is."""
 
-    def information(point: Point) -> Array:
-        return observed_information(coarser, point._replace(score=coarser(point.x)), bounds)
+    def __init__(self, space: WorkingSpace) -> None:
+        self.space = space
+        problem = space.problem
+        rungs = _first_rungs(problem)
+        # A first, rough search. Far from the maximum, the selection of late entrants would lead up a ridge.
+        _, rough = _ascend(
+            space.objective(rungs, space.start, selected=False), space.start, None, 3, steps=60
+        )
+        self.x = rough.x
+        self.curvature = rough.curvature
+        self.objective = space.objective(rungs, self.x)
+        self.reached = self.objective(self.x).value if problem.sample.entry.any() else -np.inf
+        self.scale = max(1, len(problem.sample.exit) / 300)
+        self.negligible: dict[int, tuple[float, Array]] = {}
+        self.information_rungs: dict[int, int] = {}
 
-    return maximise(objective, x, bounds, curvature=curvature, information=information)
+    def _ascend(self) -> QuadratureError:
+        """Move to the maximum under the present quadrature, and find that quadrature's error there."""
+        # With many nodes each step is dear, and the last few are wasted if the quadrature is then refined.
+        tolerance = TOLERANCE if self.space.problem.form.is_planar else 1e-2
+        while True:
+            self.objective, point = _ascend(self.objective, self.x, self.curvature, tolerance, steps=100)
+            error = QuadratureError(self.objective, point.x, point.score, self.negligible)
+            if error.value > self.reached - 5 * self.scale or self.objective.rungs[0] + 2 >= len(LADDER):
+                break
+            # A coarse grid can understate the chance of living to entry, and the search went up that error.
+            self.objective = self.space.objective(self.space.raised(self.objective.rungs, 0), self.x)
+            self.reached = self.objective(self.x).value
+        self.x = point.x
+        self.curvature = point.curvature
+        self.reached = error.value
+        return error
+
+    def _maximise(self) -> Optimum:
+        """The maximum with its covariance."""
+        objective = self.objective
+        bounds = self.space.bounds
+        form = self.space.problem.form
+        if form.is_planar or fineness_at(objective.rungs).nodes(form.layout.effects) <= NODES_FOR_INFORMATION:
+            return maximise(objective, self.x, bounds, curvature=self.curvature)
+        rungs = tuple(self.information_rungs.get(part, rung) for part, rung in enumerate(objective.rungs))
+        coarser = objective.at(rungs, self.x)
+
+        def information(point: Point) -> Array:
+            return observed_information(coarser, point._replace(score=coarser(point.x)), bounds)
+
+        return maximise(objective, self.x, bounds, curvature=self.curvature, information=information)
+
+    def run(self) -> Refined:
+        slack = self.scale * (PLANAR_SLACK if self.space.problem.form.is_planar else SLACK)
+        while True:
+            error = self._ascend()
+            in_all, by_part = error.excess(self.curvature, slack)
+            self.negligible = error.negligible(by_part)
+            for part in np.flatnonzero(by_part < EXCESS_FOR_INFORMATION).tolist():
+                self.information_rungs.setdefault(part, self.objective.rungs[part])
+            finer = error.refined(by_part) if in_all >= 1 else None
+            if finer is None:
+                optimum = self._maximise()
+                step = optimum.x - self.x
+                self.x = optimum.x
+                if step @ self.curvature @ step > 0.1:
+                    error = QuadratureError(self.objective, self.x, self.objective(self.x), self.negligible)
+                moved = float(np.linalg.norm(optimum.axes @ error.gradients.sum(axis=0)))
+                if optimum.converged and moved >= SETTLED:
+                    finer = error.refined(by_part)
+                if finer is None:
+                    converged = optimum.converged and moved < TOLERABLE
+                    optimum = replace(optimum, value=optimum.value + error.values.sum(), converged=converged)
+                    return Refined(optimum, fineness_at(self.objective.rungs), moved)
+            self.objective = finer
 
 
 def refine(space: WorkingSpace) -> Refined:
-    """Maximise under ever finer quadrature, until the next leaves the maximum where it is."""
-    problem = space.problem
-    rungs = _first_rungs(problem)
-    # A first, rough search. Far from the maximum, the selection of late entrants would lead it up a ridge.
-    _, rough = _ascend(space.objective(rungs, space.start, selected=False), space.start, None, 3, steps=60)
-    x = rough.x
-    curvature = rough.curvature
-    objective = space.objective(rungs, x)
-    reached = objective(x).value if problem.sample.entry.any() else -np.inf
-    slack = 0.005 * max(1, len(problem.sample.exit) / 300)
-    known: dict[int, tuple[float, Array]] = {}
-    while True:
-        objective, point = _ascend(objective, x, curvature, TOLERANCE, steps=100)
-        error = QuadratureError(objective, point.x, point.score, known)
-        if not error.value > reached - 1000 * slack and objective.rungs[0] + 2 < len(LADDER):
-            # A coarse grid can understate the chance of living to entry, and the search went up that error.
-            objective = space.objective(space.raised(objective.rungs, 0), x)
-            reached = objective(x).value
-            continue
-        x = point.x
-        curvature = point.curvature
-        reached = error.value
-        in_all, by_part = error.excess(curvature, slack)
-        known = error.negligible(by_part)
-        finer = error.refined(by_part) if in_all >= 1 else None
-        if finer is None:
-            optimum = _maximise(objective, x, curvature)
-            if not np.array_equal(optimum.x, x):
-                x = optimum.x
-                error = QuadratureError(objective, x, objective(x), known)
-            moved = float(np.linalg.norm(optimum.axes @ error.gradient))
-            if optimum.converged and moved >= SETTLED:
-                finer = error.refined(by_part)
-            if finer is None:
-                converged = optimum.converged and moved < SETTLED
-                optimum = replace(optimum, value=error.value, converged=converged)
-                return Refined(optimum, fineness_at(objective.rungs), moved)
-        objective = finer
+    """The maximum, under a quadrature so fine that a finer one would not move it."""
+    return _Search(space).run()

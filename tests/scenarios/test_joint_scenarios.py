@@ -77,6 +77,43 @@ def test_files_are_fitted_and_their_model_simulates_again(tmp_path):
     assert scenarios.run(again, replications=4, workers=1).passed
 
 
+def test_counts_and_causes_are_fitted_from_files_and_nobodys_rows_are_written_unasked(tmp_path):
+    data = {}
+    for name, table in scenarios.simulate("claims-counts", set={"people": 400}).items():
+        if "claims" in table:
+            noise = np.random.default_rng(0).normal(size=len(table))
+            table["crp"] = np.where(noise < -1, "<-1", noise.round(2).astype(str))
+            table["treated"] = (table["time"] > table["id"] % 9).astype(int)
+        table.assign(id=table["id"].map("nhs{}".format)).to_csv(tmp_path / f"{name}.csv", index=False)
+        data[name] = {"file": str(tmp_path / f"{name}.csv")}
+    fit = {"marker": ["claims", "crp"], "random": ["1"], "hazard": "age + treated", "baseline": "weibull"}
+    scenario = {"kind": "fit_joint", "data": data, "fit": fit}
+    outcome = scenarios.run(scenario, out=(out := tmp_path / "out"))
+    model = outcome.fit.model
+    assert (model.markers["claims"].family, model.markers["crp"].limit) == ("negative_binomial", -1)
+    assert (list(model.causes), list(model.schedule.switches)) == (["death", "lapse"], ["treated"])
+    assert outcome.summary["accuracy"]["causes"]["death"]["auc_low"] > 0.5
+    assert "cannot be simulated" not in (out / "report.html").read_text("utf-8")
+    assert not any("nhs1" in path.read_text("utf-8") for path in out.iterdir() if path.is_file())
+    private = scenarios.run(scenario, set={"per_person": True, "fit.marker": "claims", "compare": False})
+    assert {f"{name}.csv" for name, table in private.tables.items() if "id" in table} == set(private.private)
+    assert len(private.private) == 3
+
+
+def test_a_rival_that_is_the_right_model_is_not_shown_to_be_worse(monkeypatch):
+    monkeypatch.setattr(joint_recovery, "RUNS_TO_SHOW", 4)
+    changes = {
+        "people": 300,
+        "example": None,
+        "expect": ["worse_rivals"],
+        "rivals.same": {"marker": "claims"},
+    }
+    outcome = scenarios.run("claims-counts", replications=4, set=changes, workers=1)
+    assert "same is biased" in " ".join(outcome.checks["name"][~outcome.checks["passed"]])
+    distances = outcome.tables["rival_prediction"].query("score == 'distance'").set_index("method")["mean"]
+    assert distances["true model"] == 0 < distances["same"] == distances["joint"]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -92,8 +129,47 @@ def test_bad_scenarios_are_refused_before_any_work(changes, message):
 
 
 @pytest.mark.slow
-def test_insured_survival_passes():
-    assert scenarios.run("insured-survival").passed
+@pytest.mark.parametrize("preset", ["insured-survival", "claims-counts"])
+def test_the_presets_pass(preset):
+    assert scenarios.run(preset).passed
+
+
+def _marker(trend):
+    random = {"intercept": 0.8, "slope": 0.15, "correlation": 0.2}
+    return {"effects": {"Intercept": 0, "time": trend}, "sd": 0.4, "random": random}
+
+
+WIDER = {
+    "two markers and two causes": {
+        "markers": {"a": _marker(0.1), "b": _marker(-0.1)},
+        "correlations": {"a.intercept": {"b.intercept": -0.4}, "a.slope": {"b.slope": -0.3}},
+        "causes": {
+            "dead": {"baseline": -3.3, "association": {"a": {"value": 0.8}, "b": {"value": -0.5}}},
+            "left": {"baseline": -3.0, "association": {"a": {"value": -0.4}, "b": {"value": 0.3}}},
+        },
+    },
+    "negative binomial": {
+        "marker": {"family": "negative_binomial", "size": 2, "effects": {"Intercept": 0, "time": 0.1}},
+        "random": {"intercept": 0.9, "slope": 0.15},
+        "association": {"value": 0.7},
+        "baseline": -3.0,
+    },
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WIDER)
+def test_the_wider_models_associations_are_covered_over_a_thousand_replications(name):
+    schedule = {"follow_up": 8, "every": 1, "lapse_rate": 0.05}
+    scenario = scenarios.load({"kind": "joint", "model": WIDER[name], "people": 400, "schedule": schedule})
+    with Runner(scenario.seed, workers=1) as runner:
+        done = runner.replicate("Coverage", partial(RecoveryScenario.replication, scenario), 1000)
+    for estimand in scenario.model.associations():
+        rows, truth = done.rows[done.rows["estimand"] == estimand], scenario.truth()[estimand]
+        # A fit that failed counts as a miss.
+        coverage = np.sum((rows["low"] < truth) & (rows["high"] > truth)) / 1000
+        print(estimand, truth, rows["estimate"].mean(), coverage, len(done.failures))
+        assert 0.93 <= coverage <= 0.97
 
 
 @pytest.mark.slow

@@ -133,6 +133,60 @@ def test_a_users_process_can_change_the_hazard_part_way():
     assert env.now == 105
 
 
+def test_cohorts_join_an_environment_without_running_it_and_can_share_it():
+    env = simpy.Environment()
+    cohorts = [JointCohort(env, model(), 50, rng=seed) for seed in (1, 2)]
+    with pytest.raises(InputError, match="still being followed"):
+        cohorts[0].result()
+    env.run(2.5)
+    so_far = cohorts[0].measurements()
+    env.run(cohorts[0].finished & cohorts[1].finished)
+    for seed, cohort in enumerate(cohorts, 1):
+        for shared, alone in zip(cohort.result(), simulate_joint(model(), 50, rng=seed), strict=True):
+            pd.testing.assert_frame_equal(shared, alone)
+    pd.testing.assert_frame_equal(so_far, cohorts[0].result()[0].query("time < 2.5").reset_index(drop=True))
+
+
+def test_causes_compete_and_a_users_process_can_change_a_covariate():
+    marker = LINE["marker"] | {"random": LINE["random"]}
+    causes = {"a": {"baseline": np.log(0.1), "hazard": {"on": np.log(3)}}, "b": {"baseline": np.log(0.2)}}
+    truth = JointModel(markers={"y": marker}, causes=causes, schedule=YEARLY, population={"on": 0})
+    env = simpy.Environment()
+    cohort = JointCohort(env, truth, 20_000, rng=6)
+
+    def start_treatment():
+        yield env.timeout(2.5)
+        cohort.set_covariate("on", 1)
+
+    env.process(start_treatment())
+    rows, people = cohort.tables()
+    risk = (1 - np.exp(-0.75)) / 3 + np.exp(-0.75) * (1 - np.exp(-1.25)) * 3 / 5
+    assert stats.binomtest(sum(people["cause"] == "a"), 20_000, risk).pvalue > 1e-3
+    assert "on" not in people
+    assert (rows["on"] == (rows["time"] >= 2.5)).all()
+    assert sum(rows["time"] == 2.5) == sum(people["exit"] > 2.5)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"correlations": {"a.intercept": {"b.intercept": 0.9, "c.intercept": 0.9}}}, "all of these at once"),
+        ({"correlations": {"a.intercept": {"b.slope": 0.1}}}, "no random effect 'b.slope'"),
+        ({"causes": {"x": {"baseline": 0, "association": {"d": {"value": 1}}}}}, "no marker 'd'"),
+        ({"strata": "site"}, "do not match the strata"),
+        ({"baseline": -2.0}, "two ways to write"),
+        (
+            {"markers": {"a": {"family": "poisson", **LINE["marker"], "random": LINE["random"]}}},
+            "has no `sd`",
+        ),
+    ],
+)
+def test_bad_wider_models_are_refused(keys, message):
+    markers = dict.fromkeys("abc", LINE["marker"] | {"random": LINE["random"]})
+    with pytest.raises(InputError, match=message):
+        JointModel.parse({"markers": markers, "causes": {"x": {"baseline": 0}}} | keys)
+
+
 @given(st.integers(0, 1000), st.floats(0.3, 4), st.floats(0, 1), st.floats(0, 4))
 def test_tables_are_consistent_and_deaths_do_not_depend_on_the_rounds(seed, every, lapse_rate, latest):
     truth = model(association={"weighted": 1, "decay": 1}, random={"intercept": 0.5, "slope": 0.2})
