@@ -8,7 +8,7 @@ import pandas as pd
 
 from estimators.core.fit import Fit
 from estimators.joint.description import describe
-from estimators.joint.misfit import negative_counts, overdispersion
+from estimators.joint.misfit import negative_counts, overdispersion, uninformative_markers
 from estimators.joint.problem import JointProblem
 from estimators.joint.refinement import SETTLED, Refined, WorkingSpace, refine
 from sim.core.clock import Clock
@@ -76,6 +76,7 @@ def fit_problem(problem: JointProblem, clock: Clock | None = None) -> tuple[Fit[
         tables={"quadrature": _quadrature_table(refined, problem.form.layout.effects)},
     )
     warnings = [*negative_counts(problem, fit.model), *overdispersion(problem, fit.model)]
+    warnings += uninformative_markers(fit)
     if refined.moved >= SETTLED:
         warnings.append(
             f"A finer quadrature would move the estimates by {refined.moved:.2g} standard errors."

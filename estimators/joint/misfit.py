@@ -1,14 +1,17 @@
-"""Warnings that a count has been given the wrong family."""
+"""Warnings about a marker: that it has the wrong family, or that people do not differ in it."""
 
 import numpy as np
 from scipy import special
 
+from estimators.core.fit import Fit
 from estimators.joint.problem import JointProblem
 from estimators.joint.readings import are_counts
 from estimators.joint.residuals import residuals_of
 from estimators.joint.specification import MOST_NEGATIVE
 from sim.models.joint.model import JointModel
 
+SMALL_SD = 0.2
+"""Assumed: a random intercept that is this share of the measurement error, or less, tells little."""
 WIDEST_RESIDUALS = 1.1
 """Assumed: the standard deviation of a Poisson marker's quantile residuals beyond which it misleads."""
 
@@ -33,6 +36,24 @@ def negative_counts(problem: JointProblem, model: JointModel) -> list[str]:
             warnings.append(
                 f"{name} is a count, and this normal model of it makes {negative:.0%} of its values "
                 'negative. Give it the family "negative_binomial".'
+            )
+    return warnings
+
+
+def uninformative_markers(fit: Fit[JointModel]) -> list[str]:
+    """For a fit that failed, a warning for each marker in which people may not differ at all."""
+    if fit.converged:
+        return []
+    model = fit.model
+    slots = model.slots()
+    warnings = []
+    for name in dict.fromkeys(joins.marker for joins in model.associations().values()):
+        place = ("random",) if model.marker else ("markers", name, "random")
+        sds = [key for key, slot in slots.items() if slot.path[:-1] == place and slot.link == "log"]
+        is_small = fit.params[sds[0]] < SMALL_SD * (model.all_markers[name].sd or 1)
+        if is_small and not (fit.params[sds[1:]] > 3 * fit.bse[sds[1:]]).any():
+            warnings.append(
+                f"People hardly differ in {name}, so its association cannot be found. Take it out."
             )
     return warnings
 

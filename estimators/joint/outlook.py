@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimators.joint.block import Block, Integral
+from estimators.joint.block import BLOCK, Block, Integral
 from estimators.joint.form import Form
 from estimators.joint.histories import Histories
-from estimators.joint.rules import LADDER, MAX_NODES, Fineness, NodeRule, fineness_at, node_rule
+from estimators.joint.rules import LADDER, MAX_NODES, Fineness, NodeRule, Rungs, fineness_at, node_rule
 from estimators.joint.timeline import Curves, Timeline
 from sim.core.spec import Array
 
@@ -16,21 +16,38 @@ PLANAR_LADDER = [
     Fineness(order, size, size) for order, size in [(6, 5), (9, 9), (13, 17), (18, 31), (24, 61)]
 ]
 NEGLIGIBLE_MASS = 1e-7
+NODES_FOR_SHARES = 5000
 
 
-def prediction_ladder(form: Form) -> list[Fineness]:
-    """Ever finer quadratures for one person's posterior, as far as the limit on nodes allows."""
-    effects = form.layout.effects
-    if form.is_planar:
-        return PLANAR_LADDER
-    ladder: list[Fineness] = []
-    for rung in range(1, len(LADDER)):
-        by_axis = [rung, rung - 1]
-        markers = [one for k in form.non_normal for one in by_axis[: len(form.markers[k].law.random.names)]]
-        finer = fineness_at((rung, rung - 1, *markers))
-        if not ladder or finer.nodes(effects) <= 2 * MAX_NODES:
-            ladder.append(finer)
-    return ladder
+class PredictionLadder:
+    """Ever finer quadratures of one person's posterior, in `parts` that are refined one after another."""
+
+    def __init__(self, form: Form) -> None:
+        self.form = form
+        markers = [rung for k in form.non_normal for rung in (1, 0)[: len(form.markers[k].law.random.names)]]
+        self.start: Rungs = (0,) if form.is_planar else (1, 0, *markers)
+        # The markers' axes come first, while the rest is still cheap.
+        self.parts = list(reversed(range(len(self.start))))
+
+    def fineness(self, rungs: Rungs) -> Fineness:
+        """The quadrature at these rungs."""
+        return PLANAR_LADDER[rungs[0]] if self.form.is_planar else fineness_at(rungs)
+
+    def above(self, rungs: Rungs, part: int) -> Rungs | None:
+        """`rungs` with one part refined; None if the limits do not allow it."""
+        raised = (*rungs[:part], rungs[part] + 1, *rungs[part + 1 :])
+        if raised[part] >= len(PLANAR_LADDER if self.form.is_planar else LADDER):
+            return None
+        return raised if self.fineness(raised).nodes(self.form.layout.effects) <= 2 * MAX_NODES else None
+
+    def moderate(self) -> Fineness:
+        """One rung up in every part that the limit allows, which is fine enough to plot."""
+        rungs = self.start
+        for part in self.parts:
+            raised = self.above(rungs, part)
+            if raised and self.fineness(raised).nodes(self.form.layout.effects) <= NODES_FOR_SHARES:
+                rungs = raised
+        return self.fineness(rungs)
 
 
 class Chances(NamedTuple):
@@ -85,44 +102,60 @@ class BlockOutlook:
             self._to_rows = timeline.up_to(timeline.times[self.future], last)[self.future].T
 
     def _given_hazards(self, hazards: Array) -> Array:
-        """By outcome, horizon and person, the chances given the hazards in the rows `future`."""
+        """By outcome, horizon and person, the chances given the hazards in the rows `future`.
+
+        The people may come several times over, once for each of some nodes.
+        """
+        behind = np.tile(self._behind, hazards.shape[-1] // len(self.block.people))
         total = hazards.sum(axis=0, dtype=float)
-        spent = np.einsum("ji,ji->i", self._behind, total)
+        spent = np.einsum("ji,ji->i", behind, total)
         event_free = np.exp(np.minimum(spent - self._ahead @ total, 0))
         if not self.competing:
             return np.asarray(event_free[None])
         # Rows before the landmark, in its panel, serve only to interpolate.
         densities = hazards * np.exp(np.minimum(spent - self._to_rows @ total, 5))
-        risks = self._ahead @ densities - np.einsum("ji,cji->ci", self._behind, densities)[:, None]
+        risks = self._ahead @ densities - np.einsum("ji,cji->ci", behind, densities)[:, None]
         return _with_shares(event_free, risks)
 
-    def chances(self) -> Chances:
-        """At the estimates: averaged over each person's posterior, and at its mode."""
+    def chances(self, coarser: Chances | None = None) -> Chances:
+        """At the estimates: averaged over each person's posterior, and at its mode.
+
+        coarser: those of the quadrature before. Among very many nodes, the causes' shares are kept from it.
+        """
         block = self.block
         curves = self.outlook.curves
         rule = self.outlook.rule
+        by_node = self.competing and (coarser is None or rule.outer * rule.inner <= NODES_FOR_SHARES)
         normal = block.normal_part(curves)
-        so_far = block.integrate(curves, normal, rule, block.weights(curves.vector), mass=self.competing)
+        so_far = block.integrate(curves, normal, rule, block.weights(curves.vector), mass=by_node)
         at_mode = self._given_hazards(block.hazards(curves, so_far.centre, self.future))
-        if self.competing:
+        if by_node:
             return Chances(self._average_over_nodes(so_far, rule), at_mode)
         later = []
         for to_horizon in self.to_horizons.T:
             time_weights = np.trim_zeros(to_horizon, "b")[:, None].repeat(len(block.people), axis=1)
             weights = block.weights(curves.vector, time_weights)
             later.append(block.integrate(curves, normal, rule, weights).log_average)
-        return Chances(np.exp(np.minimum(later - so_far.log_average, 0))[None], at_mode)
+        event_free = np.exp(np.minimum(later - so_far.log_average, 0))
+        if self.competing and coarser:
+            return Chances(_with_shares(event_free, coarser.mean[1:]), at_mode)
+        return Chances(event_free[None], at_mode)
 
     def _average_over_nodes(self, so_far: Integral, rule: NodeRule) -> Array:
-        masses = so_far.mass.reshape(rule.outer * rule.inner, -1)
-        counted = masses.max(axis=1) > NEGLIGIBLE_MASS
-        total: Array = np.zeros(1)
-        for node, mass in zip(rule.every_node()[counted], masses[counted], strict=True):
-            paths = so_far.centre.copy()
-            paths[: len(node)] += node @ so_far.axes
-            total = total + mass * self._given_hazards(
-                self.block.hazards(self.outlook.curves, paths, self.future)
-            )
+        curves = self.outlook.curves
+        nodes = rule.every_node()
+        masses = so_far.mass.reshape(len(nodes), -1)
+        counted = np.flatnonzero(masses.max(axis=1) > NEGLIGIBLE_MASS)
+        level = self.block.log_hazards(curves, so_far.centre, self.future)
+        exposure = curves.exposure[:, : nodes.shape[1], self.future].swapaxes(1, 2)
+        total = np.zeros((1 + len(level), len(self._ahead), masses.shape[1]))
+        for some in np.array_split(
+            counted, min(1 + len(counted) * masses.shape[1] // BLOCK, len(counted) or 1)
+        ):
+            shifts = (nodes[some] @ so_far.axes).reshape(nodes.shape[1], -1)
+            hazards = np.exp(np.minimum(np.tile(level, len(some)) + exposure @ shifts, 60))
+            chances = self._given_hazards(hazards).reshape(*total.shape[:2], *masses[some].shape)
+            total += np.einsum("ohni,ni->ohi", chances, masses[some])
         return np.asarray(total / masses[counted].sum(axis=0))
 
     def _log_remainder(self, curves: Curves, paths: Array, hazards: Array, weights: Array) -> Array:

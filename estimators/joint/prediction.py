@@ -1,6 +1,6 @@
 """Dynamic prediction: the chance of no event, or of each, by a horizon, given a history up to a landmark."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -15,8 +15,8 @@ from estimators.joint.block import Block, in_blocks
 from estimators.joint.data import JointData
 from estimators.joint.form import Form
 from estimators.joint.histories import Histories
-from estimators.joint.outlook import Outlook, prediction_ladder
-from estimators.joint.rules import Fineness
+from estimators.joint.outlook import BlockOutlook, Outlook, PredictionLadder
+from estimators.joint.rules import Fineness, Rungs
 from estimators.joint.timeline import Timeline
 from sim.core.errors import InputError
 from sim.core.spec import Array
@@ -99,6 +99,27 @@ def _drawn_vectors(form: Form, normals: Array) -> Array:
     return vectors
 
 
+def _refined(
+    ladder: PredictionLadder, outlook: Callable[[Rungs], Outlook], people: Histories, landmarks: Array
+) -> tuple[Array, BlockOutlook]:
+    """Some people's `Chances`, with each part's last change added, and the quadrature that sufficed."""
+    rungs = ladder.start
+    block = outlook(rungs).block(people, landmarks)
+    chances = block.chances()
+    last_changes = np.zeros_like(chances)
+    for part in ladder.parts:
+        while raised := ladder.above(rungs, part):
+            finer = outlook(raised).block(people, landmarks)
+            their_chances = finer.chances(chances)
+            if np.abs(their_chances.mean - chances.mean).max() < TOLERANCE:
+                last_changes += np.subtract(their_chances, chances)
+                break
+            rungs = raised
+            block = finer
+            chances = their_chances
+    return np.clip(chances + last_changes, 0, 1), block
+
+
 def chances_of(known: Known, horizons: Array, draws: int = 0, level: float = 0.95, rng: RngLike = 1) -> Array:
     """By each of `FIGURES`, outcome, horizon and person. The outcomes are those of `Chances`."""
     form, _, histories, landmarks = known
@@ -108,28 +129,22 @@ def chances_of(known: Known, horizons: Array, draws: int = 0, level: float = 0.9
     normals = as_streams(rng)("joint", "prediction").permuted(strata, axis=1).T
     drawn = _drawn_vectors(form, normals[:, columns:])
 
+    ladder = PredictionLadder(form)
+
     @cache
-    def outlook(fineness: Fineness) -> Outlook:
+    def outlook(rungs: Rungs) -> Outlook:
+        fineness = ladder.fineness(rungs)
+        if not form.associations:
+            fineness = Fineness(fineness.order, 1, 1, markers=tuple(1 for _ in fineness.markers))
         return Outlook(form, fineness, landmarks, horizons, drawn)
 
-    ladder = prediction_ladder(form)
     outcomes = 1 + len(form.causes) if len(form.causes) > 1 else 1
     results = np.empty((len(FIGURES) if draws else 2, outcomes, len(horizons), len(landmarks)))
     most = max(DRAWN_AT_ONCE // (outcomes * len(horizons) * max(draws, 1)), 1)
-    for who in in_blocks(form, histories, ladder[min(2, len(ladder) - 1)], landmarks, most):
-        people = histories.take(who)
-        coarser = finer = outlook(ladder[0]).block(people, landmarks[who])
-        chances = finer.chances()
-        for fineness in ladder[1:]:
-            coarser = finer
-            before = chances
-            finer = outlook(fineness).block(people, landmarks[who])
-            chances = finer.chances()
-            if np.abs(chances.mean - before.mean).max() < TOLERANCE:
-                break
-        results[:2, ..., who] = chances
+    for who in in_blocks(form, histories, ladder.moderate(), landmarks, most):
+        results[:2, ..., who], block = _refined(ladder, outlook, histories.take(who), landmarks[who])
         if draws:
-            results[2:, ..., who] = coarser.quantiles(normals[:, : form.layout.effects], level)
+            results[2:, ..., who] = block.quantiles(normals[:, : form.layout.effects], level)
     reached = horizons[:, None] <= landmarks
     results[:, 0, reached] = 1
     results[:, 1:, reached] = 0

@@ -29,7 +29,7 @@ SETTLED = 0.01
 TOLERABLE = 0.05
 """Where the limit on nodes allows no finer one, a fit that would move by less has still converged."""
 PLANAR_SLACK, SLACK = 0.005, 0.015
-"""By how much the next may change the log-likelihood of 300 people. The change is added to it all the same."""
+"""By how much the next may change the log-likelihood of 300 people. The change is then added to it."""
 NEGLIGIBLE = 0.1
 NODES_FOR_INFORMATION = 100
 EXCESS_FOR_INFORMATION = 5
@@ -272,14 +272,31 @@ class _Search:
 
         return maximise(objective, self.x, bounds, curvature=self.curvature, information=information)
 
+    def _is_hopeless(self, excesses: list[float]) -> bool:
+        """Whether two refinements have left a third of a large error: the search is on a ridge."""
+        if self.space.problem.form.is_planar or len(excesses) < 3:
+            return False
+        return excesses[-1] > max(excesses[-3] / 3, 2 * TOLERABLE / SETTLED)
+
+    def _give_up(self, error: QuadratureError) -> Refined:
+        """A fit that has not converged, finished under the quickest quadrature."""
+        rungs = _first_rungs(self.space.problem)
+        optimum = maximise(self.space.objective(rungs, self.x), self.x, self.space.bounds)
+        moved = float(np.linalg.norm(optimum.axes @ error.gradients.sum(axis=0)))
+        return Refined(replace(optimum, converged=False), fineness_at(rungs), moved)
+
     def run(self) -> Refined:
         slack = self.scale * (PLANAR_SLACK if self.space.problem.form.is_planar else SLACK)
+        excesses = []
         while True:
             error = self._ascend()
             in_all, by_part = error.excess(self.curvature, slack)
             self.negligible = error.negligible(by_part)
             for part in np.flatnonzero(by_part < EXCESS_FOR_INFORMATION).tolist():
                 self.information_rungs.setdefault(part, self.objective.rungs[part])
+            excesses.append(by_part.sum())
+            if self._is_hopeless(excesses):
+                return self._give_up(error)
             finer = error.refined(by_part) if in_all >= 1 else None
             if finer is None:
                 optimum = self._maximise()

@@ -13,7 +13,7 @@ from estimators.joint.data import JointData, check_follow_up, read_causes
 from estimators.joint.form import Form
 from estimators.joint.histories import Histories
 from estimators.joint.matrices import product, transposed
-from estimators.joint.outlook import prediction_ladder
+from estimators.joint.outlook import PredictionLadder
 from estimators.joint.readings import Readings
 from estimators.joint.rules import node_rule
 from estimators.joint.timeline import Timeline
@@ -47,7 +47,7 @@ class _Posteriors:
         self.sd = np.empty_like(self.effects)
         self.expected = np.empty((len(form.causes), people))
         self.cox_snell = np.empty_like(self.expected)
-        fineness = prediction_ladder(form)[:2][-1]
+        fineness = PredictionLadder(form).moderate()
         vector = form.vector(form.estimates())
         entry = data.people.entry
         timeline = Timeline(form, vector, np.append(data.exit, entry), fineness.order)

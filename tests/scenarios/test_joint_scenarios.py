@@ -81,8 +81,9 @@ def test_counts_and_causes_are_fitted_from_files_and_nobodys_rows_are_written_un
     data = {}
     for name, table in scenarios.simulate("claims-counts", set={"people": 400}).items():
         if "claims" in table:
-            noise = np.random.default_rng(0).normal(size=len(table))
-            table["crp"] = np.where(noise < -1, "<-1", noise.round(2).astype(str))
+            rng = np.random.default_rng(0)
+            crp = rng.normal(size=401)[table["id"]] + rng.normal(size=len(table))
+            table["crp"] = np.where(crp < -1, "<-1", crp.round(2).astype(str))
             table["treated"] = (table["time"] > table["id"] % 9).astype(int)
         table.assign(id=table["id"].map("nhs{}".format)).to_csv(tmp_path / f"{name}.csv", index=False)
         data[name] = {"file": str(tmp_path / f"{name}.csv")}
