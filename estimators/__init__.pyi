@@ -16,8 +16,10 @@ from .joint.residuals import joint_residuals as joint_residuals
 from .mmmpp.decoding import decode_states as decode_states
 from .mmmpp.decoding import filter_states as filter_states
 from .mmmpp.decoding import log_likelihood as log_likelihood
-from .mmmpp.decoding import pseudo_residuals as pseudo_residuals
 from .mmmpp.estimator import fit_mmmpp as fit_mmmpp
+from .mmmpp.prediction import own_levels as own_levels
+from .mmmpp.prediction import predict_claims as predict_claims
+from .mmmpp.residuals import pseudo_residuals as pseudo_residuals
 from .mortality.estimator import claims_features as claims_features
 from .mortality.estimator import compare_mortality as compare_mortality
 from .mortality.estimator import fit_mortality as fit_mortality

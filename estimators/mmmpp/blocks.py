@@ -1,59 +1,47 @@
 """A timeline cut into blocks of people, each laid out for the kernel and small enough to stay in cache."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from estimators.core.tables import Table
-from estimators.mmmpp.families import Law
-from estimators.mmmpp.kernels import Rows, Slopes, Tape, sweep
-from estimators.mmmpp.matrices import Matrices, TooFast
-from estimators.mmmpp.timeline import Timeline, distinct, ranges
+from estimators.core.distinct import distinct_rows
+from estimators.mmmpp.families import MarkFamily
+from estimators.mmmpp.kernels import CONTACT, PAUSE, BlockRows
+from estimators.mmmpp.spells import ranges
+from estimators.mmmpp.timeline import ClaimsTimeline, MarkRows, RatePatterns
 from sim.core.spec import Array
 
 BLOCK_ROWS = 2**17
 BLOCK_ENTRIES = 2**15
-"""A block's spells times the squared number of states, which sets the size of its matrices."""
-MAX_REPEATS = 10_000_000
-UNROLLED = 2
-"""The number of states for which the kernel is compiled apart."""
+"""A block's sets of rates times the squared number of states, which sets the size of its matrices."""
+USUAL_NODES = 4
 
 
 @dataclass(frozen=True)
-class Marked:
-    """A mark on each row of a timeline, and the row of `contexts` that holds what it depends on there."""
+class LaidOutClaims:
+    """A timeline, with what its rates and marks depend on."""
 
-    law: Law
-    y: Array
-    context: Array
-    contexts: Table
-
-    @classmethod
-    def of(cls, timeline: Timeline, name: str, columns: Sequence[str]) -> "Marked":
-        marks = timeline.records.marks
-        y = timeline.on_rows(marks[name].y)
-        parents = {column: timeline.on_rows(marks[column].y) for column in columns if column in marks}
-        for codes in parents.values():
-            y[np.isnan(codes)] = np.nan
-        pattern, table = timeline.patterns([column for column in columns if column not in marks])
-        context, frame = np.zeros(len(y), np.uint32), table.frame
-        if columns:
-            known = np.flatnonzero(~np.isnan(y))
-            keys = [pattern[timeline.spell[known]], *(codes[known] for codes in parents.values())]
-            context[known], rows = distinct(len(known), *keys)
-            frame = frame.iloc[keys[0][rows]].copy()
-            for column, codes in parents.items():
-                frame[column] = np.array(marks[column].levels, object)[codes[known[rows]].astype(int)]
-        return cls(Law.of(marks[name]), y, context, Table("events", frame))
+    timeline: ClaimsTimeline
+    patterns: RatePatterns
+    marks: Mapping[str, MarkRows]
 
 
-class Cells(NamedTuple):
+class Grouping(NamedTuple):
+    """How a block keeps its rows apart."""
+
+    rows: int | None = BLOCK_ROWS
+    """Scores are summed over runs of this many rows; or, with None, over each person."""
+    own_rates: bool = False
+    """Whether each person has rates of their own, as they do under frailty."""
+
+
+class MarkCells(NamedTuple):
     """A mark in one block: each cell's context and discrete part, and each tally's cell and group."""
 
-    law: Law
+    family: MarkFamily
     context: Array
     y: Array
     tallies: slice
@@ -61,133 +49,123 @@ class Cells(NamedTuple):
     group: Array
 
 
-class Swept(NamedTuple):
-    values: Array
-    slopes: Slopes
-    probabilities: Array
+class BlockUnits(NamedTuple):
+    """The units of a block: rows of one group that have the same pattern of rates."""
+
+    group: Array
+    person: Array
+    """One of the people who have rows in it: the only one, if people have rates of their own."""
+    pattern: Array
+    """Its position in the block's `covariate_rows` and `contact_factors`."""
 
 
 @dataclass(frozen=True)
-class Block:
-    """Some people's rows. Scores are kept apart for each `group` of consecutive rows."""
+class ClaimsBlock:
+    """Some people's rows."""
 
     people: Array
-    rows: Rows
-    patterns: Array
-    """The patterns of covariates that occur here; `rows.pattern` indexes this."""
-    group: Array
-    """Of each unit."""
-    cells: dict[str, Cells]
+    rows: BlockRows
+    units: BlockUnits
+    covariate_rows: Array
+    """For each pattern of rates that occurs here, its row in the table of distinct covariates."""
+    contact_factors: Array
+    cells: dict[str, MarkCells]
     constant: float
+    """The part of the marks' log-density that no parameter touches."""
     dated: bool
-    longest_gap: float
-    longest_stay: float
+    longest_wait: float
+    longest_follow_up: float
 
     @classmethod
-    def of(
-        cls, timeline: Timeline, pattern: Array, marks: Mapping[str, Marked], people: Array, group_size: int
-    ) -> "Block":
+    def of(cls, claims: LaidOutClaims, people: Array, grouping: Grouping) -> "ClaimsBlock":
+        timeline = claims.timeline
         counts = timeline.first[people + 1] - timeline.first[people]
         index = ranges(timeline.first[people], counts)
-        size, group = len(index), np.arange(len(index)) // group_size
-        of_row = pattern[timeline.spell[index]]
-        unit, examples = distinct(size, group << 32 | of_row)
-        patterns, local = np.unique(of_row[examples], return_inverse=True)
-        # Tally 0 and cell 0, whose coefficients are zero, stand for a missing value.
-        tally, statistics = np.zeros((size, len(marks)), np.uint32), np.zeros((size, len(marks), 2))
-        cells, cell_of_tally, cell_count, constant = {}, np.zeros(1, np.uint32), 1, 0.0
-        for m, (name, mark) in enumerate(marks.items()):
-            known = np.flatnonzero(~np.isnan(mark.y[index]))
-            y, context = mark.y[index[known]], mark.context[index[known]]
-            statistics[known, m, 0], statistics[known, m, 1], own = mark.law.statistics(y)
-            y = mark.law.discrete_part(y)
-            cell, of_cell = distinct(len(y), y.astype(np.int64) * len(mark.contexts) + context)
-            tallied, of_tally = distinct(len(y), group[known] << 32 | cell)
-            place = slice(len(cell_of_tally), len(cell_of_tally) + len(of_tally))
-            tally[known, m] = tallied + place.start
-            cells[name] = Cells(
-                mark.law, context[of_cell], y[of_cell], place, cell[of_tally], group[known[of_tally]]
-            )
-            cell_of_tally = np.append(cell_of_tally, cell[of_tally] + cell_count)
-            cell_count, constant = cell_count + len(of_cell), constant + own
-        first, gap = np.append(0, np.cumsum(counts)), timeline.gap[index]
-        rows = Rows(
-            first, gap, timeline.code[index], unit, local.astype(np.uint32), tally, cell_of_tally, statistics
-        )
-        stay = np.add.reduceat(gap, first[:-1]).max() + 1
+        first = np.append(0, np.cumsum(counts))
+        person = np.repeat(np.arange(len(people)), counts)
+        group = person if grouping.rows is None else np.arange(len(index)) // grouping.rows
+        pattern = claims.patterns.of_spell[timeline.spell[index]]
+        # Both only rise, so their sum changes whenever either does.
+        stretch = group + person if grouping.own_rates else group
+        unit, examples = distinct_rows(len(index), [stretch << 32 | pattern])
+        patterns, local_pattern = np.unique(pattern[examples], return_inverse=True)
+        cells, tally, cell_of_tally, statistics, constant = _mark_cells(claims.marks, index, group)
+        wait = timeline.wait[index]
+        day_factor = timeline.day_factor[index] if len(timeline.day_factor) else timeline.day_factor
+        code = timeline.code[index]
         return cls(
-            people, rows, patterns, group[examples], cells, constant, timeline.records.dated, gap.max(), stay
+            people=people,
+            rows=BlockRows(
+                first, wait, code, day_factor, unit.astype(np.uint32), tally, cell_of_tally, statistics
+            ),
+            units=BlockUnits(group[examples], person[examples], local_pattern),
+            covariate_rows=claims.patterns.row[patterns],
+            contact_factors=claims.patterns.contact_factor[patterns],
+            cells=cells,
+            constant=constant,
+            dated=timeline.records.dated,
+            longest_wait=wait.max() + timeline.records.dated * day_factor.max(initial=1),
+            longest_follow_up=np.add.reduceat(wait, first[:-1]).max() + 1,
         )
 
-    def matrices(self, rates: Array) -> Matrices:
-        """Given the rates of each of `patterns`."""
-        return Matrices(rates, self.longest_gap + self.dated, self.dated)
+    def entry_units(self) -> Array:
+        """The unit of each person's first row."""
+        return np.asarray(self.rows.unit[self.rows.first[:-1]])
 
     def entry_patterns(self) -> Array:
-        """Each person's position in `patterns`, at entry."""
-        return np.asarray(self.rows.pattern[self.rows.unit[self.rows.first[:-1]]])
+        """Each person's pattern of rates at entry."""
+        return np.asarray(self.units.pattern[self.entry_units()])
 
-    def sweep(
-        self,
-        matrices: Matrices,
-        etas: Mapping[str, Array],
-        initial: Array,
-        rows: Rows | None = None,
-        keep: bool = False,
-    ) -> Swept:
-        """Run the forward and backward passes, given each mark's predictors by cell. Other marks are ignored.
+    def contact_counts(self) -> Array:
+        """How many contacts count for each person."""
+        return np.asarray(np.add.reduceat(self.rows.code & CONTACT, self.rows.first[:-1], dtype=np.int64))
 
-        `rows` may cut the same rows into other stretches than people.
-        """
-        rows, steps, n = rows or self.rows, matrices.steps, initial.shape[1]
-        coefficients = [np.zeros((1, n, 3))]
-        for name, cells in self.cells.items():
-            ignored = np.zeros((len(cells.y), n, 3))
-            coefficients.append(cells.law.coefficients(etas[name], cells.y) if name in etas else ignored)
-        units, depth, longest = len(rows.pattern), steps.log_scales.shape[1], np.diff(rows.first).max()
-        if (
-            repeats := self.longest_stay * np.max(steps.pace / 2.0**steps.top) + longest
-        ) > MAX_REPEATS + 3 * longest:
-            raise TooFast
-        length = int(longest * (depth + 1) + repeats + 2)
-        tape = Tape(
-            *(np.empty((length, n)), np.empty(length), np.empty(length, np.int8)),
-            *(np.empty((longest, n * n)), np.empty((longest, n)), np.empty(longest), np.empty(3 * n)),
-        )
-        count = len(steps.pace)
-        by_unit = [np.zeros((len(part) // count * units, *part.shape[1:])) for part in steps[4:]]
-        slopes = Slopes(*by_unit, tallies=np.zeros((len(rows.cell), n, 3)), initial=np.empty(initial.shape))  # type: ignore[misc]
-        values, probabilities = np.empty(len(initial)), np.empty((2, len(rows.gap) * keep, n))
-        fixed = (0,) * n if n == UNROLLED else ()
-        sweep(
-            fixed,
-            rows,
-            steps,
-            np.concatenate(coefficients),
-            np.array(initial, order="C"),
-            tape,
-            values,
-            slopes,
-            probabilities,
-        )
-        return Swept(values, slopes, probabilities)
+    def day_lengths(self) -> Array:
+        """In operational time, the day that ends each row; 0 if none does."""
+        is_day = self.dated & (self.rows.code != PAUSE)
+        return np.asarray(is_day * self.rows.day_factor if len(self.rows.day_factor) else is_day * 1.0)
 
 
-def blocks(
-    timeline: Timeline,
-    pattern: Array,
-    marks: Mapping[str, Marked],
-    people: Array,
-    states: int,
-    group_size: int = BLOCK_ROWS,
-) -> Iterator[Block]:
+def _mark_cells(
+    marks: Mapping[str, MarkRows], index: Array, group: Array
+) -> tuple[dict[str, MarkCells], Array, Array, Array, float]:
+    """The marks' cells, each row's tallies, each tally's cell, the statistics, and the constant."""
+    # Tally 0 and cell 0, whose coefficients are zero, stand for a missing value.
+    tally = np.zeros((len(index), len(marks)), np.uint32)
+    cell_of_tally = np.zeros(1, np.int64)
+    statistics = np.zeros((len(index), len(marks), 2))
+    cells = {}
+    cell_count = 1
+    constant = 0.0
+    for m, (name, mark) in enumerate(marks.items()):
+        known = np.flatnonzero(~np.isnan(mark.y[index]))
+        y = mark.y[index[known]]
+        context = mark.context[index[known]]
+        statistics[known, m, 0], statistics[known, m, 1], own_constant = mark.family.statistics(y)
+        constant += own_constant
+        y = mark.family.discrete_part(y)
+        cell, in_cell = distinct_rows(len(y), [y.astype(np.int64) * len(mark.contexts) + context])
+        number, in_tally = distinct_rows(len(y), [group[known] << 32 | cell])
+        tallies = slice(len(cell_of_tally), len(cell_of_tally) + len(in_tally))
+        tally[known, m] = tallies.start + number
+        groups = group[known[in_tally]]
+        cells[name] = MarkCells(mark.family, context[in_cell], y[in_cell], tallies, cell[in_tally], groups)
+        cell_of_tally = np.append(cell_of_tally, cell_count + cell[in_tally])
+        cell_count += len(in_cell)
+    return cells, tally, cell_of_tally.astype(np.uint32), statistics, constant
+
+
+def blocks(claims: LaidOutClaims, people: Array, states: int, grouping: Grouping) -> Iterator[ClaimsBlock]:
     """The blocks of `people`, in their order."""
-    first, last = timeline.first[people], timeline.first[people + 1] - 1
+    timeline = claims.timeline
+    first = timeline.first[people]
+    last = timeline.first[people + 1] - 1
     load = (last + 1 - first) / BLOCK_ROWS
-    if (int(pattern.max()) + 1) * states**2 > BLOCK_ENTRIES / 16:
-        load = np.maximum(
-            load, (timeline.spell[last] - timeline.spell[first] + 1.0) * states**2 / BLOCK_ENTRIES
-        )
+    spells = timeline.spell[last] - timeline.spell[first] + 1.0
+    if grouping.own_rates:
+        load = np.maximum(load, spells * USUAL_NODES * (states + 1) ** 2 / BLOCK_ENTRIES)
+    elif grouping.rows is None or len(claims.patterns.row) * states**2 > BLOCK_ENTRIES / 16:
+        load = np.maximum(load, spells * states**2 / BLOCK_ENTRIES)
     cuts = np.flatnonzero(np.diff(np.cumsum(load) // 1)) + 1
     for start, stop in pairwise([0, *cuts, len(people)]):
-        yield Block.of(timeline, pattern, marks, people[start:stop], group_size)
+        yield ClaimsBlock.of(claims, people[start:stop], grouping)

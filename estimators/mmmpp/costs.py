@@ -15,6 +15,7 @@ from sim.models.claims.cohort import CohortModel
 GAMMA = "zero_adjusted_gamma"
 LOGNORMAL = "zero_adjusted_lognormal"
 MOST_KINDS = 20
+TRIAL_STARTS = 4
 FEW_COSTS = 10
 """So few different costs are a price list, which no continuous family describes."""
 TOTAL_WITHIN = 0.05
@@ -61,6 +62,20 @@ def _states_last(model: CohortModel) -> bool:
     return bool(np.all(rates[:, CONTACT] > rates[:, :CONTACT].sum(axis=1)))
 
 
+def _for_a_trial(options: MmmppOptions) -> MmmppOptions:
+    """A quick fit of the paper's model, with two states unless one number of them was asked for."""
+    return options.replace(
+        states=options.states if len(options.candidates()) == 1 else 2,
+        starts=options.starts or TRIAL_STARTS,
+        frailty="none",
+        non_users=None,
+        death_link=False,
+        calendar="none",
+        standard_errors="model",
+        held_out=False,
+    )
+
+
 def with_cost_marks(
     options: MmmppOptions, events: pd.DataFrame, trial_fit: Callable[[MmmppOptions], Fit[CohortModel]]
 ) -> MmmppOptions:
@@ -85,7 +100,7 @@ def with_cost_marks(
     if family == GAMMA or (by_kind and family is None):
         return with_family(GAMMA)
     # Gammas that differ by state also make a long tail when pooled. Only fits with states can tell.
-    gamma = trial_fit(with_family(GAMMA))
-    if _states_last(gamma.model) and gamma.bic < trial_fit(with_family(LOGNORMAL)).bic:
+    gamma = trial_fit(_for_a_trial(with_family(GAMMA)))
+    if _states_last(gamma.model) and gamma.bic < trial_fit(_for_a_trial(with_family(LOGNORMAL))).bic:
         return with_family(GAMMA)
     return with_family(family)

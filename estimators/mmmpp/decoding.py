@@ -1,147 +1,42 @@
-"""What a cohort model, true or fitted, says of given histories: their states, likelihood and residuals.
+"""What a cohort model, true or fitted, says of given histories: their likelihood, and their hidden states.
 
 The model's own conventions apply. A mark that the model cannot give, such as an unseen level, is missing.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import TypeAlias
-
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from estimators.core.fit import Fit, model_of
-from estimators.core.tables import Table
-from estimators.mmmpp.blocks import Block, Marked, Swept, blocks
-from estimators.mmmpp.kernels import Rows, viterbi
-from estimators.mmmpp.matrices import MAX_DAILY_RATE, Matrices, TooFast
-from estimators.mmmpp.records import Records, Values, read_records
-from estimators.mmmpp.timeline import DEATH, PAUSE, Timeline
-from sim.core.errors import InputError, listing
+from estimators.core.fit import model_of
+from estimators.mmmpp.forecasts import BlockWaits, ForecastsAtLevel, MeanOverLevels, forecasts_by_level
+from estimators.mmmpp.histories import BlockUnderModel, ModelOrFit, blocks_under, lay_out, records_at
+from estimators.mmmpp.kernels import viterbi
+from estimators.mmmpp.records import records_under
+from estimators.mmmpp.sweeps import BlockNodes
 from sim.core.spec import Array
-from sim.core.terms import columns_of, labels
-from sim.models.claims.cohort import CohortModel
-
-Source = CohortModel | Fit[CohortModel]
-Frame: TypeAlias = pd.DataFrame | None
-
-
-@dataclass(frozen=True)
-class _Pass:
-    """One block under a model."""
-
-    block: Block
-    matrices: Matrices
-    etas: dict[str, Array]
-    initial: Array
-    is_contact: Array
-
-    def sweep(self, initial: Array | None = None, rows: Rows | None = None, marked: bool = True) -> Swept:
-        initial = self.initial if initial is None else initial
-        swept = self.block.sweep(self.matrices, self.etas if marked else {}, initial, rows, keep=True)
-        with np.errstate(invalid="ignore"):
-            swept.probabilities[0] /= swept.probabilities[0].sum(axis=1, keepdims=True)
-        return swept
-
-    def waits(self) -> tuple[Rows, Array]:
-        """The rows cut into stretches that end at a contact or an exit, and which of them open a history."""
-        rows = self.block.rows
-        first = np.union1d(rows.first, np.flatnonzero(self.is_contact) + 1)
-        return rows._replace(first=first), np.isin(first[:-1], rows.first)
-
-    def before_waits(self, whole: Swept) -> Array:
-        """The filtered probabilities at the start of each of `waits`."""
-        rows, opens = self.waits()
-        before = whole.probabilities[0][rows.first[:-1] - 1]
-        before[opens] = self.initial
-        return np.asarray(before)
-
-
-def records_under(
-    model: CohortModel, events: pd.DataFrame, people: Frame, changes: Frame, quiet_time: bool
-) -> Records:
-    """The tables, read by a model's conventions."""
-    table, marks = Table("events", events), dict[str, Values]()
-    for name, mark in model.marks.items():
-        column, levels = mark.column or name, tuple(mark.levels())
-        if levels:
-            codes, names = labels(table.column(column))
-            position = pd.Index(levels).get_indexer(names)
-            y = np.append(np.where(position < 0, np.nan, position), np.nan)[codes]
-        else:
-            y = table.numbers(column, allow_missing=True)
-        for parent, present in mark.only.items():
-            y = np.where(
-                np.isin(marks[parent].y, pd.Index(marks[parent].levels).get_indexer(present)), y, np.nan
-            )
-        marks[name] = Values(mark.family, y, levels)
-    return read_records(
-        table,
-        people,
-        changes,
-        marks,
-        model.columns(),
-        recorded=model.recorded,
-        ties=model.ties,
-        quiet_time=quiet_time,
-        deaths=bool(model.death),
-    )
-
-
-def _passes(model: CohortModel, records: Records) -> Iterator[_Pass]:
-    if not len(records.people):
-        return
-    timeline = Timeline.of(records, model.columns(), model.steps)
-    pattern, patterns = timeline.patterns(columns_of(model.rate_terms()))
-    model.check_covariates(model.terms(), timeline.spells.frame)
-    marks = {name: Marked.of(timeline, name, columns_of(mark.terms())) for name, mark in model.marks.items()}
-    for name, mark in model.marks.items():
-        if mark.background:
-            np.minimum(marks[name].y, len(mark.probabilities or ()), out=marks[name].y)
-    for block in blocks(timeline, pattern, marks, np.arange(len(records.people)), len(model.states)):
-        rates = model.intensities(patterns.frame.iloc[block.patterns])
-        etas = {
-            name: cells.law.predictors(
-                model.marks[name], model.states, marks[name].contexts.frame.iloc[cells.context]
-            )
-            for name, cells in block.cells.items()
-        }
-        try:
-            matrices = block.matrices(rates)
-        except TooFast:
-            limit = f"over {MAX_DAILY_RATE} a day" if records.dated else "far too high for these times"
-            raise InputError(
-                f"The model has a rate that is {limit}. Check its `per` and its covariates."
-            ) from None
-        rows = slice(timeline.first[block.people[0]], timeline.first[block.people[-1] + 1])
-        yield _Pass(
-            block, matrices, etas, model.start(rates)[block.entry_patterns()], timeline.is_contact[rows]
-        )
-
-
-def _possible(records: Records, one: _Pass) -> Swept:
-    whole = one.sweep()
-    if len(impossible := one.block.people[~np.isfinite(whole.values)]):
-        raise InputError(
-            f"The model cannot give the history of id {listing(records.people.ids[impossible], 3)}. "
-            "Check which of its rates are zero."
-        )
-    return whole
 
 
 def log_likelihood(
-    model: Source,
+    model: ModelOrFit,
     events: pd.DataFrame,
-    people: Frame = None,
+    people: pd.DataFrame | None = None,
     *,
-    changes: Frame = None,
+    changes: pd.DataFrame | None = None,
     quiet_time: bool = True,
 ) -> float:
-    """The log-likelihood of these histories under a model."""
+    """The log-likelihood of some histories.
+
+    Args:
+        model: a cohort model, or a fit.
+        events, people, changes, quiet_time: as for `fit_mmmpp`.
+    """
     model = model_of(model)
     records = records_under(model, events, people, changes, quiet_time)
-    total = sum(one.sweep().values.sum() + one.block.constant for one in _passes(model, records))
+    if not len(records.people):
+        return 0.0
+    claims = lay_out(model, records)
+    total = claims.timeline.constant
+    for under in blocks_under(model, records, claims):
+        total += under.values().sum() + under.block.constant
     for name, mark in model.marks.items():
         if mark.background:
             ranks = records.marks[name].y - len(mark.probabilities or ())
@@ -150,133 +45,93 @@ def log_likelihood(
 
 
 def filter_states(
-    model: Source, events: pd.DataFrame, people: pd.DataFrame, at: float, *, changes: Frame = None
+    model: ModelOrFit,
+    events: pd.DataFrame,
+    people: pd.DataFrame,
+    at: float,
+    *,
+    changes: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
     """Each person's chance of each state at a time, given their events before it and that they are alive.
 
-    A row for each of `people`, by id; empty for those who have not entered by then, or have left before.
+    A row for each person, by id; empty for those who have not entered by then, or have left before.
+
+    Args:
+        model: a cohort model, or a fit.
+        events, people, changes: as for `fit_mmmpp`.
+        at: the time.
     """
-    model, table = model_of(model), Table("events", events)
-    persons = Table("people", people)
-    if "exit" not in persons:
-        people = people.assign(exit=np.maximum(at, persons.numbers("entry") if "entry" in persons else 0))
-    records = records_under(
-        model, table.where(table.numbers("time") < at).frame, people, changes, quiet_time=True
-    )
-    followed = (records.entry <= at) & (at <= records.exit)
-    # Day d is (d - 1, d], so the last day before `at` ends a day earlier.
-    until = np.ceil(at) - 1 if records.dated else at
-    records = records.where(followed, records.time <= until)
-    records = replace(records, exit=np.maximum(records.entry, until), died=np.zeros_like(records.died))
-    found = [
-        _possible(records, one).probabilities[0][one.block.rows.first[1:] - 1]
-        for one in _passes(model, records)
-    ]
-    chances = np.concatenate([np.empty((0, len(model.states))), *found])
-    return pd.DataFrame(chances, records.people.ids, list(model.states)).reindex(pd.Index(people["id"]))
+    model = model_of(model)
+    records = records_at(model, events, people, at, changes)
+    chances = [np.empty((0, len(model.states)))]
+    for under in blocks_under(model, records):
+        nodes, swept, weights = under.over_all_levels()
+        chances.append(np.add.reduceat(weights[:, None] * np.nan_to_num(swept.out.final), nodes.first[:-1]))
+    table = pd.DataFrame(np.concatenate(chances), records.people.ids, list(model.states))
+    return table.reindex(pd.Index(people["id"]).unique())
+
+
+def _likeliest_path(under: BlockUnderModel, waits: BlockWaits) -> Array:
+    """The state at each contact on Viterbi's path. With frailty, at each person's estimated level."""
+    block = under.block
+    nodes = BlockNodes.without_frailty(block)
+    if under.law:
+        levels = under.posterior.user_mean(np.exp(under.posterior.log_levels))
+        nodes = BlockNodes.at(block, np.arange(len(levels)), np.log(levels))
+    forecasts = ForecastsAtLevel(under, waits, nodes, None)
+    count = len(waits.ends)
+    n = under.parameters.initial.shape[1]
+    logs = np.empty((count, n, n))
+    for i in range(n):
+        initial = np.zeros((count, n))
+        initial[:, i] = 1
+        initial[waits.opens] = under.parameters.initial
+        out = forecasts.sweep(initial=initial)
+        # The state at exit is summed over, which joins each history to the next in state 0.
+        after = np.where(waits.at_contact[:, None], out.final, np.eye(n)[0])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            logs[:, i] = np.fmax(out.values[:, None] + np.log(after), -np.inf)
+    path = np.empty(count, np.int64)
+    viterbi(logs, np.empty((count, n), np.int64), path)
+    return np.asarray(path[waits.at_contact])
+
+
+def _filtered(under: BlockUnderModel, waits: BlockWaits) -> Array:
+    """The chance of each state at each contact, given the history up to and including it."""
+    chances = MeanOverLevels()
+    for forecasts in forecasts_by_level(under, waits):
+        out = forecasts.sweep(chances=True)
+        chances.add(out.smoothed[waits.ends], forecasts.log_weights(out.values))
+    return np.asarray(chances.mean[waits.at_contact])
 
 
 def decode_states(
-    model: Source,
+    model: ModelOrFit,
     events: pd.DataFrame,
-    people: Frame = None,
+    people: pd.DataFrame | None = None,
     *,
-    changes: Frame = None,
+    changes: pd.DataFrame | None = None,
     quiet_time: bool = True,
 ) -> pd.DataFrame:
     """A row for each contact (or contact day): `id`, `time`, and what its hidden state was.
 
     `state` lies on the likeliest path. `smoothed.<state>` is a chance given the whole history,
     and `filtered.<state>` given the history up to and including this contact.
+
+    Args:
+        model: a cohort model, or a fit.
+        events, people, changes, quiet_time: as for `fit_mmmpp`.
     """
     model = model_of(model)
-    records, n = records_under(model, events, people, changes, quiet_time), len(model.states)
-    paths, chances = [np.empty(0, int)], [np.empty((0, 2 * n))]
-    for one in _passes(model, records):
-        whole, (rows, opens) = _possible(records, one), one.waits()
-        ends = rows.first[1:] - 1
-        at_contact = one.is_contact[ends]
-        filtered = one.sweep(one.before_waits(whole), rows).probabilities[1]
-        chances.append(np.hstack([whole.probabilities[1][one.is_contact], filtered[one.is_contact]]))
-        logs = np.empty((len(ends), n, n))
-        for i in range(n):
-            initial = np.zeros((len(ends), n))
-            initial[:, i], initial[opens] = 1, one.initial
-            swept = one.sweep(initial, rows)
-            # The state at exit is summed over, which joins each history to the next in state 0.
-            after = np.where(at_contact[:, None], swept.probabilities[0][ends], np.eye(n)[0])
-            with np.errstate(divide="ignore", invalid="ignore"):
-                logs[:, i] = np.fmax(swept.values[:, None] + np.log(after), -np.inf)
-        viterbi(logs, np.empty((len(ends), n), np.int64), path := np.empty(len(ends), np.int64))
-        paths.append(path[at_contact])
+    records = records_under(model, events, people, changes, quiet_time)
+    paths = [np.empty(0, int)]
+    chances = [np.empty((0, 2 * len(model.states)))]
+    for under in blocks_under(model, records):
+        smoothed = under.over_all_levels(by_row=True)[1].out.smoothed[under.is_contact]
+        waits = BlockWaits.of(under)
+        chances.append(np.hstack([smoothed, _filtered(under, waits)]))
+        paths.append(_likeliest_path(under, waits))
     names = [f"{kind}.{state}" for kind in ("smoothed", "filtered") for state in model.states]
     state = pd.Categorical.from_codes(np.concatenate(paths), model.states)
     table = pd.DataFrame({"id": records.people.ids[records.person], "time": records.time, "state": state})
     return table.join(pd.DataFrame(np.concatenate(chances), columns=names))
-
-
-def pseudo_residuals(
-    model: Source,
-    events: pd.DataFrame,
-    people: Frame = None,
-    *,
-    changes: Frame = None,
-    quiet_time: bool = True,
-    rng: np.random.Generator | int | None = 0,
-) -> pd.DataFrame:
-    """Forecast residuals, which are standard normal under the true model: `wait`, and one for each mark.
-
-    A row for each contact, and one (`censored`, unless by death) for the wait that ends each follow-up.
-    Where a value stands for a range (a day, a count, a censored wait), the residual is drawn within it.
-    """
-    model = model_of(model)
-    return residuals_of(
-        model, records_under(model, events, people, changes, quiet_time), np.random.default_rng(rng)
-    )
-
-
-def residuals_of(model: CohortModel, records: Records, generator: np.random.Generator) -> pd.DataFrame:
-    """`pseudo_residuals`, for tables that are read already."""
-    parts = []
-
-    def normal(low: Array, high: Array) -> Array:
-        return np.asarray(
-            special.ndtri(np.clip(low + generator.random(len(low)) * (high - low), 1e-16, 1 - 1e-16))
-        )
-
-    for one in _passes(model, records):
-        before, (rows, _) = one.before_waits(_possible(records, one)), one.waits()
-        ends, owner = rows.first[1:] - 1, np.searchsorted(one.block.rows.first, rows.first[1:]) - 1
-        person, code, at_contact = one.block.people[owner], rows.code[ends], one.is_contact[ends]
-        quiet = rows._replace(code=np.zeros_like(rows.code))
-        longer = lasted = np.exp(one.sweep(before, quiet, marked=False).values)
-        if records.dated:
-            longer = np.exp(
-                one.sweep(before, quiet._replace(gap=rows.gap + (rows.code != PAUSE)), marked=False).values
-            )
-        time, contacts = (
-            records.exit[person],
-            slice(*np.searchsorted(records.person, [person[0], person[-1] + 1])),
-        )
-        time[at_contact] = records.time[contacts]
-        part = {"id": records.people.ids[person], "time": time, "censored": ~at_contact & (code != DEATH)}
-        wait = -normal(np.where(code == PAUSE, 0, longer), lasted)
-        # An index event has no wait, and nor has an exit on the heels of a contact.
-        no_wait = (code == PAUSE) & (np.add.reduceat(rows.gap, rows.first[:-1]) == 0)
-        part["wait"] = np.where(no_wait, np.nan, wait)
-        for m, (name, cells) in enumerate(one.block.cells.items()):
-            # Each mark is forecast from the past and from the marks above it.
-            above = replace(one, etas=dict(list(one.etas.items())[:m]))
-            chances, known = above.sweep(before, rows).probabilities[1][ends], rows.tally[ends, m] > 0
-            y = np.full(len(ends), np.nan)
-            y[at_contact] = records.marks[name].y[contacts]
-            eta = one.etas[name][cells.cell[rows.tally[ends[known], m] - cells.tallies.start]]
-            values = np.minimum(y[known], eta.shape[2] - 1) if model.marks[name].background else y[known]
-            part[f"{name} (mark)" if name in part else name] = residuals = np.full(len(ends), np.nan)
-            residuals[known] = normal(
-                *(np.sum(chances[known] * side, axis=1) for side in cells.law.cdf(eta, values))
-            )
-        parts.append(pd.DataFrame(part)[at_contact | ~no_wait])
-    return pd.concat(
-        parts or [pd.DataFrame(columns=["id", "time", "censored", "wait", *model.marks])], ignore_index=True
-    )

@@ -1,26 +1,24 @@
 """The marks' log-densities, each of which is linear in 1 and two statistics of the value.
 
 So contacts fall into cells (one set of covariates and, for a discrete family, one value) that share three
-coefficients, and a score needs only each cell's sums of the statistics. `eta` holds a cell's predictors,
-by state: log mean and log shape for a gamma, mean and log sd for a normal, and so on.
+coefficients, and a score needs only each cell's sums of the statistics. `eta` holds the linear predictors,
+by cell, state and parameter: log mean and log shape for a gamma, mean and log sd for a normal, and so on.
 """
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from estimators.core.tables import TableError
-from estimators.mmmpp.records import Values
+from estimators.mmmpp.mark_values import MarkValues
 from sim.core.spec import Array
 from sim.models.claims.marks import GAMMAS, LOGNORMALS, MarkLaw
 
 LOGIT_LIMIT = 25.0
-NORMALS = ("normal", *LOGNORMALS)
+States = tuple[str, ...]
 
 
-class Range(NamedTuple):
+class WorkingRange(NamedTuple):
     """A predictor's value for all the data together, and its limits."""
 
     pooled: float
@@ -30,195 +28,345 @@ class Range(NamedTuple):
     """1 or -1 if, in that direction, a state narrows onto a single value."""
 
     @classmethod
-    def around(cls, pooled: float, below: float, above: float, collapse: float = 0) -> "Range":
+    def around(cls, pooled: float, below: float, above: float, collapse: float = 0) -> "WorkingRange":
         return cls(pooled, pooled - below, pooled + above, collapse)
 
     @classmethod
-    def logit(cls, p: float) -> "Range":
+    def logit(cls, p: float) -> "WorkingRange":
         return cls(float(np.clip(special.logit(p), -LOGIT_LIMIT, LOGIT_LIMIT)), -LOGIT_LIMIT, LOGIT_LIMIT)
 
 
-@dataclass(frozen=True)
-class Law:
-    """A mark's family. A normal or lognormal one works on values less `centre`, over `scale`."""
+def _logit(p: Array) -> Array:
+    return np.asarray(special.logit(p).clip(-700, 700))
 
-    family: str
-    centre: float = 0
-    scale: float = 1
 
-    @classmethod
-    def of(cls, values: Values) -> "Law":
-        y = np.log(values.y[values.y > 0]) if values.family in LOGNORMALS else values.y[~np.isnan(values.y)]
-        scaled = values.family in NORMALS and len(y)
-        return cls(values.family, float(y.mean()), float(y.std() or 1)) if scaled else cls(values.family)
+class MarkFamily:
+    """What the likelihood needs of a family. `y` has a value, or a cell's discrete part, in each row."""
 
-    @property
-    def adjusted(self) -> bool:
-        """Whether a third predictor gives the chance of a zero."""
-        return self.family.startswith("zero_adjusted")
+    scale = 1.0
+    """The unit, in the mark's own, of the first predictor."""
 
     def discrete_part(self, y: Array) -> Array:
-        """What, besides the covariates, sets a value's cell: if continuous, 0 for a zero and else 1."""
-        if self.family not in (*GAMMAS, *NORMALS):
-            return y
-        return np.sign(y) if self.adjusted else np.ones_like(y)
+        """What, besides the covariates, sets a value's cell."""
+        return np.ones_like(y)
 
     def statistics(self, y: Array) -> tuple[Array, Array, float]:
-        """The two statistics of values, and the part of their log-density that no parameter touches."""
-        if self.family not in (*GAMMAS, *NORMALS):
-            return y * 0, y * 0, 0
-        counted = self.discrete_part(y)
-        logs = y * 0 if self.family == "normal" else np.log(y + (1 - counted))
-        if self.family in GAMMAS:
-            return y, logs, 0
-        z = counted * ((y if self.family == "normal" else logs) - self.centre) / self.scale
-        return z, z * z, -counted.sum() * np.log(self.scale * np.sqrt(2 * np.pi)) - logs.sum()
+        """The two statistics of each value, and the part of their log-density that no parameter touches."""
+        raise NotImplementedError
 
     def coefficients(self, eta: Array, y: Array) -> Array:
-        """Of 1 and the two statistics, by cell and state. `y` is each cell's discrete part."""
-        result, first, y = np.zeros((*eta.shape[:2], 3)), eta[..., 0], y[:, None]
-        if self.family in GAMMAS:
-            shape = np.exp(eta[..., 1])
-            result[..., 0] = y * (shape * (eta[..., 1] - first) - special.gammaln(shape))
-            result[..., 1], result[..., 2] = -shape * np.exp(-first), shape - 1
-        elif self.family in NORMALS:
-            precision = np.exp(-2 * eta[..., 1])
-            result[..., 0] = -y * (eta[..., 1] + precision * first**2 / 2)
-            result[..., 1], result[..., 2] = precision * first, -precision / 2
-        elif self.family == "poisson":
-            result[..., 0] = y * first - np.exp(first) - special.gammaln(y + 1)
-        elif self.family == "negative_binomial":
-            size, odds = np.exp(eta[..., 1]), first - eta[..., 1]
-            ways = -np.log(size + y) - special.betaln(size, y + 1)
-            result[..., 0] = ways + size * special.log_expit(-odds) + y * special.log_expit(odds)
-        elif self.family == "bernoulli":
-            result[..., 0] = special.log_expit((2 * y - 1) * first)
-        else:
-            result[..., 0] = special.log_softmax(eta, axis=2)[np.arange(len(y)), :, y[:, 0].astype(int)]
-        if self.adjusted:
-            result[..., 0] += special.log_expit((1 - 2 * y) * eta[..., 2])
-        return result
+        """Of 1 and the two statistics, by cell and state."""
+        raise NotImplementedError
 
     def scores(self, eta: Array, y: Array, cell: Array, sums: Array) -> Array:
         """The derivatives by `eta`, given sums of 1 and the statistics, by state, that lie in `cell`."""
-        count, one, two = sums.transpose(2, 0, 1)
-        first, y = eta[cell, :, 0], y[cell, None]
-        if self.family in GAMMAS:
-            shape, ratio = np.exp(eta[..., 1])[cell], one * np.exp(-first)
-            level = (eta[..., 1] - eta[..., 0] + 1 - special.digamma(np.exp(eta[..., 1])))[cell]
-            parts = [y * shape * (ratio - count), y * shape * (level * count + two - ratio)]
-        elif self.family in NORMALS:
-            precision, seen = np.exp(-2 * eta[..., 1])[cell], y * count
-            parts = [
-                precision * (one - first * seen),
-                precision * (two - first * (2 * one - first * seen)) - seen,
-            ]
-        elif self.family == "poisson":
-            parts = [count * (y - np.exp(first))]
-        elif self.family == "negative_binomial":
-            size, odds = np.exp(eta[cell, :, 1]), first - eta[cell, :, 1]
-            by_mean = y - (size + y) * special.expit(odds)
-            by_size = size * (special.digamma(size + y) - special.digamma(size) + special.log_expit(-odds))
-            parts = [count * by_mean, count * (by_size - by_mean)]
-        elif self.family == "bernoulli":
-            parts = [count * (y - special.expit(first))]
-        else:
-            chosen = y[..., None] == np.arange(eta.shape[2])
-            return np.asarray(count[..., None] * (chosen - special.softmax(eta, axis=2)[cell]))
-        if self.adjusted:
-            parts.append(count * (1 - y - special.expit(eta[..., 2])[cell]))
-        return np.stack(parts, axis=2)
+        raise NotImplementedError
 
     def cdf(self, eta: Array, y: Array) -> tuple[Array, Array]:
         """The chance, in each state, of a value below `y`, and of one that is at most `y`."""
-        first, column = eta[..., 0], y[:, None]
-        if self.family in (*GAMMAS, *NORMALS):
-            if self.family in GAMMAS:
-                upper = special.gammainc(np.exp(eta[..., 1]), column * np.exp(eta[..., 1] - first))
-            else:
-                upper = special.ndtr((self.statistics(y)[0][:, None] - first) * np.exp(-eta[..., 1]))
-            zero, counted = special.expit(eta[..., 2]) if self.adjusted else 0, self.discrete_part(column)
-            upper = zero + (1 - zero) * counted * upper
-            return upper * counted, upper
-        if self.family == "poisson":
-            upper = special.pdtr(column, np.exp(first))
-        elif self.family == "negative_binomial":
-            upper = special.betainc(np.exp(eta[..., 1]), column + 1, special.expit(eta[..., 1] - first))
-        elif self.family == "bernoulli":
-            upper = np.maximum(column, special.expit(-first))
-        else:
-            upper = special.softmax(eta, axis=2).cumsum(axis=2)[np.arange(len(y)), :, y.astype(int)]
-        return np.maximum(upper - np.exp(self.coefficients(eta, y)[..., 0]), 0), upper
+        raise NotImplementedError
 
-    def ranges(self, name: str, values: Values) -> list[Range]:
-        """Each predictor's range. Spreads are bounded, or a state that fits one value would have no top."""
-        y = values.y[~np.isnan(values.y)]
-        varied = y[y > 0] if self.adjusted else y
-        if not len(varied) or np.ptp(varied) == 0:
-            raise TableError(
-                "events", f"'{name}' has too few different values to fit. Take it out of the marks."
-            )
-        zero = [Range.logit(np.mean(y == 0))] * self.adjusted
-        if self.family in GAMMAS:
-            # Close to the maximum-likelihood shape, which moments are not when the tail is long.
-            skew = max(np.log(varied.mean()) - np.log(varied).mean(), 1e-9)
-            shape = (3 - skew + np.sqrt((skew - 3) ** 2 + 24 * skew)) / (12 * skew)
-            return [
-                Range.around(np.log(varied.mean()), 20, 20),
-                Range.around(np.log(shape), 8, 14, collapse=1),
-                *zero,
-            ]
-        if self.family in NORMALS:
-            return [Range(0, -np.inf, np.inf), Range(0, -8, 7, collapse=-1), *zero]
-        if self.family == "bernoulli":
-            return [Range.logit(y.mean())]
-        if self.family == "categorical":
-            counts = np.bincount(y.astype(int), minlength=len(values.levels))
-            return [Range.logit(count / (count + counts[0] or 1)) for count in counts]
+    def varying(self, y: Array) -> Array:
+        """The values that must differ if the family is to be fitted."""
+        return y
+
+    def ranges(self, y: Array) -> list[WorkingRange]:
+        """Each predictor's range. Spreads are bounded, or a state could narrow onto one value."""
+        raise NotImplementedError
+
+    def natural(self, eta: Array) -> dict[str, Any]:
+        """A `MarkLaw`'s parameters, as lists by state, given the predictors by state."""
+        raise NotImplementedError
+
+    def intercepts(self, law: MarkLaw, states: States) -> list[Array]:
+        """The inverse of `natural`: each predictor, by state."""
+        raise NotImplementedError
+
+    def predictors(self, law: MarkLaw, states: States, table: Any) -> Array:
+        """A given law's predictors for each row of `table`."""
+        shifts = law.shifts(law.terms(), table, states)
+        eta = np.tile(np.column_stack(self.intercepts(law, states)), (len(shifts), 1, 1))
+        eta[..., : shifts.shape[2]] += shifts / self.scale
+        return eta
+
+
+class _GammaFamily(MarkFamily):
+    def statistics(self, y: Array) -> tuple[Array, Array, float]:
+        return y, np.log(y), 0.0
+
+    def coefficients(self, eta: Array, y: Array) -> Array:
+        log_mean = eta[..., 0]
+        shape = np.exp(eta[..., 1])
+        constant = shape * (eta[..., 1] - log_mean) - special.gammaln(shape)
+        return np.stack([constant, -shape * np.exp(-log_mean), shape - 1], axis=2)
+
+    def scores(self, eta: Array, y: Array, cell: Array, sums: Array) -> Array:
+        count, total, total_of_logs = sums.transpose(2, 0, 1)
+        shape = np.exp(eta[..., 1])
+        per_value = eta[..., 1] - eta[..., 0] + 1 - special.digamma(shape)
+        in_means = total * np.exp(-eta[..., 0])[cell]
+        by_shape = per_value[cell] * count + total_of_logs - in_means
+        return np.asarray(shape[cell, :, None] * np.stack([in_means - count, by_shape], axis=2))
+
+    def cdf(self, eta: Array, y: Array) -> tuple[Array, Array]:
+        chance = special.gammainc(np.exp(eta[..., 1]), y[:, None] * np.exp(eta[..., 1] - eta[..., 0]))
+        return chance, chance
+
+    def ranges(self, y: Array) -> list[WorkingRange]:
+        # Minka's approximation to the maximum-likelihood shape. Moments fail when the tail is long.
+        spread = max(np.log(y.mean()) - np.log(y).mean(), 1e-9)
+        shape = (3 - spread + np.sqrt((spread - 3) ** 2 + 24 * spread)) / (12 * spread)
+        return [
+            WorkingRange.around(np.log(y.mean()), 20, 20),
+            WorkingRange.around(np.log(shape), 8, 14, collapse=1),
+        ]
+
+    def natural(self, eta: Array) -> dict[str, Any]:
+        mean = np.exp(eta[:, 0])
+        return {"mean": mean.tolist(), "sd": (mean * np.exp(-eta[:, 1] / 2)).tolist()}
+
+    def intercepts(self, law: MarkLaw, states: States) -> list[Array]:
+        mean = law.values("mean", states)
+        return [np.log(mean), 2 * np.log(mean / law.values("sd", states))]
+
+
+class _NormalFamily(MarkFamily):
+    """Of the values or, with `logged`, their logs. It works on those less `centre`, over `scale`."""
+
+    def __init__(self, y: Array, logged: bool) -> None:
+        self.logged = logged
+        x = np.log(y[y > 0]) if logged else y[~np.isnan(y)]
+        self.centre = float(x.mean()) if len(x) else 0.0
+        self.scale = float(x.std() or 1) if len(x) else 1.0
+
+    def statistics(self, y: Array) -> tuple[Array, Array, float]:
+        x = np.log(y) if self.logged else y
+        z = (x - self.centre) / self.scale
+        jacobian = x.sum() if self.logged else 0.0
+        return z, z * z, -len(y) * np.log(self.scale * np.sqrt(2 * np.pi)) - jacobian
+
+    def coefficients(self, eta: Array, y: Array) -> Array:
+        mean = eta[..., 0]
+        precision = np.exp(-2 * eta[..., 1])
+        return np.stack([-eta[..., 1] - precision * mean**2 / 2, precision * mean, -precision / 2], axis=2)
+
+    def scores(self, eta: Array, y: Array, cell: Array, sums: Array) -> Array:
+        count, total, squares = sums.transpose(2, 0, 1)
+        mean = eta[cell, :, 0]
+        precision = np.exp(-2 * eta[..., 1])[cell]
+        squared_errors = squares - mean * (2 * total - mean * count)
+        return np.stack([precision * (total - mean * count), precision * squared_errors - count], axis=2)
+
+    def cdf(self, eta: Array, y: Array) -> tuple[Array, Array]:
+        chance = special.ndtr((self.statistics(y)[0][:, None] - eta[..., 0]) * np.exp(-eta[..., 1]))
+        return chance, chance
+
+    def ranges(self, y: Array) -> list[WorkingRange]:
+        return [WorkingRange(0, -np.inf, np.inf), WorkingRange(0, -8, 7, collapse=-1)]
+
+    def natural(self, eta: Array) -> dict[str, Any]:
+        mean = self.centre + self.scale * eta[:, 0]
+        sd = (self.scale * np.exp(eta[:, 1])).tolist()
+        if self.logged:
+            return {"median": np.exp(mean).tolist(), "sigma": sd}
+        return {"mean": mean.tolist(), "sd": sd}
+
+    def intercepts(self, law: MarkLaw, states: States) -> list[Array]:
+        mean = np.log(law.values("median", states)) if self.logged else law.values("mean", states)
+        sd = law.values("sigma" if self.logged else "sd", states)
+        return [(mean - self.centre) / self.scale, np.log(sd / self.scale)]
+
+
+class _ZeroAdjustedFamily(MarkFamily):
+    """Zero with some chance, whose logit is the third predictor, and otherwise a `positive` value."""
+
+    def __init__(self, positive: MarkFamily) -> None:
+        self.positive = positive
+        self.scale = positive.scale
+
+    def discrete_part(self, y: Array) -> Array:
+        return np.asarray(np.sign(y))
+
+    def statistics(self, y: Array) -> tuple[Array, Array, float]:
+        first, second = np.zeros((2, len(y)))
+        above = np.flatnonzero(y > 0)
+        first[above], second[above], constant = self.positive.statistics(y[above])
+        return first, second, constant
+
+    def coefficients(self, eta: Array, y: Array) -> Array:
+        coefficients = y[:, None, None] * self.positive.coefficients(eta, y)
+        coefficients[..., 0] += special.log_expit((1 - 2 * y[:, None]) * eta[..., 2])
+        return np.asarray(coefficients)
+
+    def scores(self, eta: Array, y: Array, cell: Array, sums: Array) -> Array:
+        is_positive = y[cell, None, None]
+        by_zero = sums[..., :1] * (1 - is_positive - special.expit(eta[..., 2:])[cell])
+        return np.concatenate([is_positive * self.positive.scores(eta, y, cell, sums), by_zero], axis=2)
+
+    def cdf(self, eta: Array, y: Array) -> tuple[Array, Array]:
+        zero = special.expit(eta[..., 2])
+        is_positive = y[:, None] > 0
+        at_most = zero + (1 - zero) * is_positive * self.positive.cdf(eta, np.where(y > 0, y, 1))[1]
+        return at_most * is_positive, at_most
+
+    def varying(self, y: Array) -> Array:
+        return np.asarray(y[y > 0])
+
+    def ranges(self, y: Array) -> list[WorkingRange]:
+        return [*self.positive.ranges(y[y > 0]), WorkingRange.logit(np.mean(y == 0))]
+
+    def natural(self, eta: Array) -> dict[str, Any]:
+        return self.positive.natural(eta) | {"zero": special.expit(eta[:, 2]).tolist()}
+
+    def intercepts(self, law: MarkLaw, states: States) -> list[Array]:
+        return [*self.positive.intercepts(law, states), _logit(law.values("zero", states))]
+
+
+class _DiscreteFamily(MarkFamily):
+    """Each value has a cell of its own, whose first coefficient is its log-probability."""
+
+    def log_probability(self, eta: Array, y: Array) -> Array:
+        """By cell and state. `y` is a column."""
+        raise NotImplementedError
+
+    def slopes(self, eta: Array, y: Array) -> Array:
+        """The derivatives of `log_probability` by `eta`."""
+        raise NotImplementedError
+
+    def at_most(self, eta: Array, y: Array) -> Array:
+        """The distribution function."""
+        raise NotImplementedError
+
+    def discrete_part(self, y: Array) -> Array:
+        return y
+
+    def statistics(self, y: Array) -> tuple[Array, Array, float]:
+        return np.zeros_like(y), np.zeros_like(y), 0.0
+
+    def coefficients(self, eta: Array, y: Array) -> Array:
+        coefficients = np.zeros((*eta.shape[:2], 3))
+        coefficients[..., 0] = self.log_probability(eta, y[:, None])
+        return coefficients
+
+    def scores(self, eta: Array, y: Array, cell: Array, sums: Array) -> Array:
+        return np.asarray(sums[..., :1] * self.slopes(eta, y[:, None])[cell])
+
+    def cdf(self, eta: Array, y: Array) -> tuple[Array, Array]:
+        at_most = self.at_most(eta, y[:, None])
+        return np.maximum(at_most - np.exp(self.log_probability(eta, y[:, None])), 0), at_most
+
+
+class _PoissonFamily(_DiscreteFamily):
+    def log_probability(self, eta: Array, y: Array) -> Array:
+        return np.asarray(y * eta[..., 0] - np.exp(eta[..., 0]) - special.gammaln(y + 1))
+
+    def slopes(self, eta: Array, y: Array) -> Array:
+        return np.asarray(y[..., None] - np.exp(eta))
+
+    def at_most(self, eta: Array, y: Array) -> Array:
+        return np.asarray(special.pdtr(y, np.exp(eta[..., 0])))
+
+    def ranges(self, y: Array) -> list[WorkingRange]:
+        return [WorkingRange.around(np.log(y.mean()), 25, 15)]
+
+    def natural(self, eta: Array) -> dict[str, Any]:
+        return {"mean": np.exp(eta[:, 0]).tolist()}
+
+    def intercepts(self, law: MarkLaw, states: States) -> list[Array]:
+        return [np.log(law.values("mean", states))]
+
+
+class _NegativeBinomialFamily(_DiscreteFamily):
+    def log_probability(self, eta: Array, y: Array) -> Array:
+        size = np.exp(eta[..., 1])
+        log_odds = eta[..., 0] - eta[..., 1]
+        ways = -np.log(size + y) - special.betaln(size, y + 1)
+        return np.asarray(ways + size * special.log_expit(-log_odds) + y * special.log_expit(log_odds))
+
+    def slopes(self, eta: Array, y: Array) -> Array:
+        size = np.exp(eta[..., 1])
+        log_odds = eta[..., 0] - eta[..., 1]
+        by_mean = y - (size + y) * special.expit(log_odds)
+        by_size = size * (special.digamma(size + y) - special.digamma(size) + special.log_expit(-log_odds))
+        return np.stack([by_mean, by_size - by_mean], axis=2)
+
+    def at_most(self, eta: Array, y: Array) -> Array:
+        return np.asarray(
+            special.betainc(np.exp(eta[..., 1]), y + 1, special.expit(eta[..., 1] - eta[..., 0]))
+        )
+
+    def ranges(self, y: Array) -> list[WorkingRange]:
         size = y.mean() ** 2 / max(y.var() - y.mean(), y.mean() / 5)
-        sizes = [Range.around(np.log(size), 10, 10)] * (self.family == "negative_binomial")
-        return [Range.around(np.log(y.mean()), 25, 15), *sizes]
+        return [WorkingRange.around(np.log(y.mean()), 25, 15), WorkingRange.around(np.log(size), 10, 10)]
 
-    def natural(self, eta: Array, levels: tuple[str, ...]) -> dict[str, Any]:
-        """A `Mark`'s parameters, as lists by state, given its predictors at covariates of zero."""
-        first, values = eta[:, 0], np.exp(eta.T) if self.family not in NORMALS else np.exp(eta.T[1:])
-        if self.family in GAMMAS:
-            found = {"mean": values[0], "sd": values[0] / np.sqrt(values[1])}
-        elif self.family == "normal":
-            found = {"mean": self.centre + self.scale * first, "sd": self.scale * values[0]}
-        elif self.family in LOGNORMALS:
-            found = {"median": np.exp(self.centre + self.scale * first), "sigma": self.scale * values[0]}
-        elif self.family == "bernoulli":
-            found = {"p": special.expit(first)}
-        elif self.family == "categorical":
-            return {"probabilities": dict(zip(levels, special.softmax(eta, axis=1).T.tolist(), strict=True))}
-        else:
-            found = dict(zip(("mean", "size"), values, strict=False))
-        if self.adjusted:
-            found["zero"] = special.expit(eta[:, 2])
-        return {key: by_state.tolist() for key, by_state in found.items()}
+    def natural(self, eta: Array) -> dict[str, Any]:
+        return {"mean": np.exp(eta[:, 0]).tolist(), "size": np.exp(eta[:, 1]).tolist()}
 
-    def predictors(self, mark: MarkLaw, states: tuple[str, ...], table: Any) -> Array:
-        """A given mark's predictors for each row of `table`."""
+    def intercepts(self, law: MarkLaw, states: States) -> list[Array]:
+        return [np.log(law.values("mean", states)), np.log(law.values("size", states))]
 
-        def log(parameter: str) -> Array:
-            return np.asarray(np.log(mark.values(parameter, states)))
 
-        def logit(parameter: str) -> Array:
-            return np.asarray(special.logit(mark.values(parameter, states)).clip(-700, 700))
+class _BernoulliFamily(_DiscreteFamily):
+    def log_probability(self, eta: Array, y: Array) -> Array:
+        return np.asarray(special.log_expit((2 * y - 1) * eta[..., 0]))
 
-        shifts = mark.shifts(mark.terms(), table, states)
-        if self.family == "categorical":
-            return np.asarray(np.log(np.maximum(mark.shares(states), 1e-300)) + shifts)
-        if self.family in GAMMAS:
-            parts = [log("mean"), 2 * (log("mean") - log("sd"))]
-        elif self.family in NORMALS:
-            middle = log("median") if mark.median else mark.values("mean", states)
-            parts = [
-                (middle - self.centre) / self.scale,
-                log("sigma" if mark.sigma else "sd") - np.log(self.scale),
-            ]
-        else:
-            parts = [logit("p")] if mark.p else [log("mean"), *([log("size")] if mark.size else [])]
-        parts += [logit("zero")] if self.adjusted else []
-        return np.asarray(np.column_stack(parts) + shifts / self.scale * (np.arange(len(parts)) == 0))
+    def slopes(self, eta: Array, y: Array) -> Array:
+        return np.asarray(y[..., None] - special.expit(eta))
+
+    def at_most(self, eta: Array, y: Array) -> Array:
+        return np.asarray(np.maximum(y, special.expit(-eta[..., 0])))
+
+    def ranges(self, y: Array) -> list[WorkingRange]:
+        return [WorkingRange.logit(y.mean())]
+
+    def natural(self, eta: Array) -> dict[str, Any]:
+        return {"p": special.expit(eta[:, 0]).tolist()}
+
+    def intercepts(self, law: MarkLaw, states: States) -> list[Array]:
+        return [_logit(law.values("p", states))]
+
+
+class _CategoricalFamily(_DiscreteFamily):
+    """The predictors are the levels' log odds, and the values are positions among the levels."""
+
+    def __init__(self, levels: tuple[str, ...]) -> None:
+        self.levels = levels
+
+    @staticmethod
+    def _of_level(by_level: Array, y: Array) -> Array:
+        return np.asarray(by_level[np.arange(len(y)), :, y[:, 0].astype(int)])
+
+    def log_probability(self, eta: Array, y: Array) -> Array:
+        return self._of_level(special.log_softmax(eta, axis=2), y)
+
+    def slopes(self, eta: Array, y: Array) -> Array:
+        return np.asarray((y[..., None] == np.arange(eta.shape[2])) - special.softmax(eta, axis=2))
+
+    def at_most(self, eta: Array, y: Array) -> Array:
+        return self._of_level(special.softmax(eta, axis=2).cumsum(axis=2), y)
+
+    def ranges(self, y: Array) -> list[WorkingRange]:
+        counts = np.bincount(y.astype(int), minlength=len(self.levels))
+        return [WorkingRange.logit(count / (count + counts[0] or 1)) for count in counts]
+
+    def natural(self, eta: Array) -> dict[str, Any]:
+        return {"probabilities": dict(zip(self.levels, special.softmax(eta, axis=1).T.tolist(), strict=True))}
+
+    def intercepts(self, law: MarkLaw, states: States) -> list[Array]:
+        return list(np.log(np.maximum(law.shares(states), 1e-300)).T)
+
+
+def family_of(values: MarkValues) -> MarkFamily:
+    """The family in which these values are to be fitted."""
+    match values.family:
+        case "categorical":
+            return _CategoricalFamily(values.levels)
+        case "bernoulli":
+            return _BernoulliFamily()
+        case "poisson":
+            return _PoissonFamily()
+        case "negative_binomial":
+            return _NegativeBinomialFamily()
+    is_gamma = values.family in GAMMAS
+    continuous = _GammaFamily() if is_gamma else _NormalFamily(values.y, logged=values.family in LOGNORMALS)
+    return _ZeroAdjustedFamily(continuous) if values.family.startswith("zero_adjusted") else continuous

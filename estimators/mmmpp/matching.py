@@ -53,8 +53,22 @@ def _matching_states(model: CohortModel) -> dict[str, Any]:
     return {"states": states, "allowed": allowed, "initial": initial}
 
 
+def _matching_frailty(model: CohortModel) -> dict[str, Any]:
+    if model.frailty is None:
+        return {"frailty": "none"}
+    has_link = model.frailty.death_link is not None
+    return {"frailty": "gamma", "non_users": model.frailty.non_users > 0, "death_link": has_link}
+
+
+def _matching_calendar(model: CohortModel) -> dict[str, Any]:
+    if model.calendar is None:
+        return {"calendar": "none"}
+    parts = [part for part in ("weekdays", "months", "holidays") if getattr(model.calendar, part)]
+    return {"calendar": parts, "holidays": model.calendar.holidays}
+
+
 def matching_options(model: CohortModel, changes: Mapping[str, Any]) -> MmmppOptions:
-    """The options that fit a model's own states, structural zeros, terms and marks, but for `changes`."""
+    """The options that fit a model's own states, terms, marks, frailty and calendar, but for `changes`."""
     moves = [
         rate
         for state in _states_by_contact_rate(model)
@@ -75,7 +89,9 @@ def matching_options(model: CohortModel, changes: Mapping[str, Any]) -> MmmppOpt
         "steps": model.steps,
         "per": model.per,
     }
-    data |= changes
+    if "frailty" not in changes:
+        data |= _matching_frailty(model)
+    data |= _matching_calendar(model) | dict(changes)
     if changes.get("states", len(model.states)) == len(model.states):
         structure = _matching_states(model)
         data = structure | data | {"states": structure["states"]}
@@ -89,6 +105,8 @@ def true_values(model: CohortModel, options: MmmppOptions) -> dict[str, float]:
         states = options.candidates()[0]
         entered = [state for state in states if options.initial == "free" or state in options.initial]
         truth = {f"initial.{state}": model.initial.get(state, 0.0) for state in entered[:-1]}
+    if model.calendar:
+        model = model.replace(calendar=model.calendar.normalised())
     values = model.parameters()
     for name, slot in model.slots().items():
         if _is_estimated(model, options, slot, values[name]):
@@ -98,6 +116,10 @@ def true_values(model: CohortModel, options: MmmppOptions) -> dict[str, float]:
 
 def _is_estimated(model: CohortModel, options: MmmppOptions, slot: Slot, value: float) -> bool:
     path = [str(key) for key in slot.path]
+    if path[0] == "frailty":
+        return bool(options.frailty == "gamma" and (path[1] == "variance" or getattr(options, path[1])))
+    if path[0] == "calendar":
+        return isinstance(options.calendar, tuple) and path[1].removesuffix("s") + "s" in options.calendar
     part = path[1] if path[0] in ("marks", "shared") else path[0]
     if path[0] == "marks":
         fitted = (options.marks or {}).get(part)

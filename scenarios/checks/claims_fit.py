@@ -1,6 +1,6 @@
 """Does a fitted claims model give back its data? Simulate the same people, and compare."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +8,16 @@ import pandas as pd
 from scipy import special
 
 from estimators.core.fit import Fit, model_of
-from estimators.mmmpp.decoding import records_under, residuals_of
-from estimators.mmmpp.records import Records
+from estimators.mmmpp.records import ContactRecords, records_under
+from estimators.mmmpp.residuals import residuals_of
 from scenarios.checks.check import FALSE_FAILURE
-from scenarios.checks.claims_statistics import Histogram, histograms, residual_quantiles, statistics
+from scenarios.checks.claims_statistics import (
+    Histogram,
+    histograms,
+    persistence_span,
+    residual_quantiles,
+    statistics,
+)
 from sim.claims.process import Cohort, simulate_cohort, state_at
 from sim.core.clock import YEAR
 from sim.core.streams import RngLike, Streams, as_streams
@@ -28,11 +34,11 @@ class Replicate(NamedTuple):
     """The observed people simulated under a model, and their claims read as the data's were."""
 
     cohort: Cohort
-    records: Records
+    records: ContactRecords
 
 
-def replicate(model: CohortModel, observed: Records, streams: Streams) -> Replicate:
-    """Simulate the observed people, with marks missing as often as in the data."""
+def replicate(model: CohortModel, observed: ContactRecords, streams: Streams) -> Replicate:
+    """Simulate the observed people, with their gaps, and with marks missing as often as in the data."""
     people = observed.people.table.frame[model.columns()]
     people = people.assign(entry=observed.entry, exit=observed.entry + _planned_follow_up(observed, streams))
     missing = {
@@ -42,10 +48,14 @@ def replicate(model: CohortModel, observed: Records, streams: Streams) -> Replic
     }
     whole_days = observed.ties == "merge" and bool(np.all(observed.time % 1 == 0))
     cohort = simulate_cohort(model, people=people, rng=streams, missing=missing, whole_days=whole_days)
-    return Replicate(cohort, records_under(model, cohort.events, cohort.people, None, quiet_time=True))
+    records = records_under(model, cohort.events, cohort.people)
+    if len(observed.gaps):
+        gaps = observed.gaps.within(records.entry, records.exit)
+        records = replace(records.of_contacts(gaps.containing(records.person, records.time) < 0), gaps=gaps)
+    return Replicate(cohort, records)
 
 
-def _planned_follow_up(observed: Records, streams: Streams) -> np.ndarray:
+def _planned_follow_up(observed: ContactRecords, streams: Streams) -> np.ndarray:
     """Had they lived, the dead would have been followed as some survivor who outlasted them was."""
     length = observed.exit - observed.entry
     survivors = np.sort(length[~observed.died])
@@ -58,15 +68,15 @@ def _planned_follow_up(observed: Records, streams: Streams) -> np.ndarray:
 
 
 def _comparison(
-    model: CohortModel, observed: Records, replications: int, period: float, streams: Streams
+    model: CohortModel, observed: ContactRecords, replications: int, period: float, streams: Streams
 ) -> pd.DataFrame:
     """By statistic: `observed`, `simulated`, `low`, `high`, and the `people` that the first rests on."""
-    deaths = bool(model.death)
-    found = statistics(observed, period, deaths)
+    span = persistence_span(observed, model)
+    found = statistics(observed, model, period, span)
     rows = []
     for number in range(replications):
         records = replicate(model, observed, streams.within("comparison", number)).records
-        rows.append(statistics(records, period, deaths)["value"])
+        rows.append(statistics(records, model, period, span)["value"])
     simulated = pd.DataFrame(rows, columns=found.index)
     mean = simulated.mean()
     reach = 2 * np.sqrt(1 + 1 / replications) * simulated.std()
@@ -112,6 +122,8 @@ class GoodnessOfFit:
     """The statistics that the model does not reproduce."""
     sample: int | None
     """How many people were checked, if not all."""
+    span: float
+    """The length of the spans between which persistence is measured."""
     histograms: list[Histogram]
     residuals: dict[str, pd.DataFrame]
 
@@ -130,7 +142,9 @@ def _missed(table: pd.DataFrame) -> list[str]:
     return list(table.index[(gap > critical * sd) & (gap > NO_MATTER * np.abs(table["observed"]))])
 
 
-def goodness_of_fit(model: CohortModel, observed: Records, period: float, streams: Streams) -> GoodnessOfFit:
+def goodness_of_fit(
+    model: CohortModel, observed: ContactRecords, period: float, streams: Streams
+) -> GoodnessOfFit:
     """Compare the data's statistics, waits and marks with those of simulations, and find the residuals."""
     sample = None
     if len(observed.time) > 2 * SAMPLED_CONTACTS:
@@ -149,6 +163,7 @@ def goodness_of_fit(model: CohortModel, observed: Records, period: float, stream
         people,
         _missed(table),
         sample,
+        persistence_span(observed, model),
         histograms(model, observed, simulated, states),
         residual_quantiles(residuals_of(model, observed, streams("residuals"))),
     )

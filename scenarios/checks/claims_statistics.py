@@ -6,21 +6,30 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from estimators.mmmpp.records import Records, Values
+from estimators.mmmpp.mark_values import MarkValues
+from estimators.mmmpp.records import ContactRecords
 from sim.core.disclosure import inner_range, people_in
 from sim.core.spec import Array
+from sim.models.claims.calendar import WEEKDAYS, DayKinds
 from sim.models.claims.cohort import CohortModel
 from sim.models.claims.marks import AMOUNTS, COUNTS
 
 MOST_LEVELS = 10
 MOST_MARKS = 3
 BARS = 30
+FEWEST_PAIRS = 40
+"""Assumed: persistence is not measured on fewer pairs of a person's successive spans."""
+PERSISTENCE = "rank correlation of use from span to span"
+TOP_USERS_NEXT = "next span's use of the top 5%, over their own"
+NON_USERS = "share without contact"
+ON_WEEKDAY = "share of contacts on "
+IN_TOP = "share in the top "
 
 Statistics = dict[str, tuple[float, int]]
 """By name: a value, and how many people it rests on."""
 
 
-def waits(records: Records) -> tuple[Array, Array]:
+def waits(records: ContactRecords) -> tuple[Array, Array]:
     """The times between a person's successive contacts, and the contact that ends each."""
     ends = np.flatnonzero(np.diff(records.person) == 0) + 1
     return records.time[ends] - records.time[ends - 1], ends
@@ -37,32 +46,103 @@ def _quantile(values: Array, person: Array, level: float) -> tuple[float, int]:
     return value, _count_people(person[values >= value])
 
 
-def statistics(records: Records, period: float, deaths: bool) -> pd.DataFrame:
-    """`value` and `people`, by statistic. Contacts, deaths and totals are per person and `period`."""
+def persistence_span(records: ContactRecords, model: CohortModel) -> float:
+    """A year of 365 days; or half the usual follow-up, if that is shorter or the unit is unknown."""
+    half = float(np.median(records.exit - records.entry)) / 2
+    days_in_unit = model.clock.days if model.clock else None
+    if records.dated:
+        return float(min(365, max(np.floor(half), 1)))
+    return min(365 / days_in_unit, half) if days_in_unit else half
+
+
+def _successive_counts(records: ContactRecords, span: float) -> tuple[Array, Array, Array]:
+    """For each two successive spans in which a person was followed throughout: whose, and the two counts."""
+    spans = ((records.exit - records.entry) // span).astype(int)
+    first = np.cumsum(spans) - spans
+    person = records.person[records.counted]
+    number = np.ceil((records.time[records.counted] - records.entry[person]) / span).astype(int) - 1
+    inside = number < spans[person]
+    counts = np.bincount((first[person] + number)[inside], minlength=spans.sum())
+    owner = np.repeat(np.arange(len(spans)), spans)
+    start = records.entry[owner] + span * (np.arange(len(owner)) - first[owner])
+    unbroken = ~records.gaps.overlap(owner, start, start + span)
+    pairs = np.flatnonzero((np.diff(owner) == 0) & unbroken[:-1] & unbroken[1:])
+    return owner[pairs], counts[pairs], counts[pairs + 1]
+
+
+def _of_persistence(records: ContactRecords, span: float) -> Statistics:
+    """Whether those who use much care in one span still do in the next."""
+    if span <= 0:
+        return {}
+    person, now, then = _successive_counts(records, span)
+    if len(person) < FEWEST_PAIRS or np.ptp(now) == 0 or np.ptp(then) == 0:
+        return {}
+    top = now >= np.quantile(now, 0.95, method="higher")
+    correlation = np.corrcoef(pd.Series(now).rank(), pd.Series(then).rank())[0, 1]
+    found: Statistics = {PERSISTENCE: (correlation, _count_people(person))}
+    if now[top].all():
+        found[TOP_USERS_NEXT] = (then[top].sum() / now[top].sum(), _count_people(person[top]))
+    return found
+
+
+def _of_concentration(records: ContactRecords) -> Statistics:
+    """The top 1% and 5% of people's share of the cost; or else of the first amount, or of the contacts."""
+    amounts = [name for name, values in records.marks.items() if values.family in AMOUNTS]
+    name = "cost" if "cost" in amounts else next(iter(amounts), "contacts")
+    values = np.nan_to_num(records.marks[name].y) if amounts else 1.0
+    totals = np.sort(np.bincount(records.person, values * records.counted, len(records.people)))[::-1]
+    found: Statistics = {}
+    for percent in (1, 5):
+        people = -(-len(totals) * percent // 100)
+        found[f"{IN_TOP}{percent}% of people: {name}"] = (totals[:people].sum() / (totals.sum() or 1), people)
+    return found
+
+
+def _of_the_week(records: ContactRecords, model: CohortModel) -> Statistics:
+    in_days = records.dated or model.calendar or (model.clock and model.clock.unit == "day")
+    if not in_days or (model.clock and model.clock.since_entry):
+        return {}
+    days = np.floor(records.time[records.counted]).astype(int)
+    weekday = DayKinds.of(days, model.clock.origin if model.clock else None, ()).weekday
+    shares = np.bincount(weekday, minlength=7) / max(len(weekday), 1)
+    people = people_in(weekday, records.person[records.counted], 7)
+    return {ON_WEEKDAY + day.capitalize(): (shares[i], people[i]) for i, day in enumerate(WEEKDAYS)}
+
+
+def statistics(records: ContactRecords, model: CohortModel, period: float, span: float) -> pd.DataFrame:
+    """`value` and `people`, by statistic.
+
+    Args:
+        records: observed or simulated claims.
+        model: the model, which says what the times are and whether deaths count.
+        period: contacts, deaths and totals are per person and this much follow-up.
+        span: persistence is from each span of this length to the next.
+    """
     everyone = len(records.people)
-    counted = records.time > records.entry[records.person]
-    exposure = records.exit - records.entry
+    counted = records.counted
+    exposure = records.exposure()
     periods = exposure.sum() / period
-    counts = np.bincount(records.person[counted], minlength=everyone)
+    counts = records.counts()
     expected = exposure * counts.sum() / exposure.sum()
     found: Statistics = {
         "contact days" if records.dated else "contacts": (counts.sum() / periods, everyone),
-        "share without contact": (np.mean(counts == 0), everyone),
+        NON_USERS: (np.mean(counts == 0), int(np.sum(counts == 0))),
         "dispersion between people": (np.sum((counts - expected) ** 2) / max(counts.sum(), 1), everyone),
     }
     between, ends = waits(records)
     if len(between):
         found["median wait"] = _quantile(between, records.person[ends], 0.5)
         found["99th percentile of waits"] = _quantile(between, records.person[ends], 0.99)
-    if deaths:
+    if model.death:
         found["deaths"] = (records.died.sum() / periods, everyone)
     for name, values in records.marks.items():
         known = counted & ~np.isnan(values.y)
         found |= _of_mark(name, values, values.y[known], records.person[known], periods)
+    found |= _of_persistence(records, span) | _of_concentration(records) | _of_the_week(records, model)
     return pd.DataFrame(found.values(), list(found), ["value", "people"])
 
 
-def _of_mark(name: str, mark: Values, y: Array, person: Array, periods: float) -> Statistics:
+def _of_mark(name: str, mark: MarkValues, y: Array, person: Array, periods: float) -> Statistics:
     found: Statistics = {}
     if mark.family in AMOUNTS:
         found[f"total {name}"] = (y.sum() / periods, _count_people(person))
@@ -92,7 +172,9 @@ class Histogram:
     """By state, then bin. The states add up to the whole simulation."""
 
 
-def histograms(model: CohortModel, observed: Records, simulated: Records, states: Array) -> list[Histogram]:
+def histograms(
+    model: CohortModel, observed: ContactRecords, simulated: ContactRecords, states: Array
+) -> list[Histogram]:
     """Of the waits, and of the first few numeric marks. `states` are those of the simulated contacts."""
     found = []
 

@@ -126,6 +126,7 @@ def fit_hidden_states(
         events[events["time"] != events["id"].map(death)],
         people,
         states=states,
+        frailty="none",
         marks={"kind": "categorical"} if "kind" in truth.marks else {},
         shared={"transitions": terms, "death": terms} if states > 1 else {"death": terms},
         steps=truth.steps,

@@ -26,11 +26,17 @@ Lines = dict[str, Array]
 class Ledger:
     """The claim lines of a cohort so far. Billing in instalments gives the same lines as billing once."""
 
-    def __init__(self, model: CohortModel, design: CohortDesign, ids: Array, streams: Streams) -> None:
+    def __init__(
+        self, model: CohortModel, design: CohortDesign, people: pd.DataFrame, streams: Streams
+    ) -> None:
+        ids = people["id"].to_numpy()
         self.model = model
         self.design = design
         self.ids = ids
         self.streams = streams
+        self._calendar = model.operational_time(
+            people["entry"].min(), people["exit"].max(), design.is_dated(model)
+        )
         self._marks = MarkSampler(model, design)
         self._processes = draws.ContactProcesses(
             keys=draws.new_keys(streams("contacts"), len(ids)),
@@ -112,20 +118,24 @@ class Ledger:
         return np.asarray(factors)
 
     def _contacts(self, spells: Spells) -> DrawnContacts:
-        mean = np.sum(np.maximum(spells.rate, 0) * (spells.end - spells.start))
+        start = self._calendar.of(spells.start) if self._calendar else spells.start
+        end = self._calendar.of(spells.end) if self._calendar else spells.end
+        mean = np.sum(np.maximum(spells.rate, 0) * (end - start))
         # A Poisson count passes this with a chance below 1e-80.
         room = int(mean + 20 * np.sqrt(mean) + 200 + np.sum(spells.rate < 0))
         spell = np.empty(room, np.int64)
         time = np.empty(room)
         keys = np.empty(room, np.uint64)
         count = draws.contacts(
-            spells.person, spells.start, spells.end, spells.rate, spells.ongoing, self._processes,
-            spell, time, keys,
-        )  # fmt: skip
+            spells.person, start, end, spells.rate, spells.ongoing, self._processes, spell, time, keys
+        )
+        spell = spell[:count]
         time = time[:count]
+        if self._calendar:
+            time = np.clip(self._calendar.inverse(time), spells.start[spell], spells.end[spell])
         if self.design.is_dated(self.model):
             time = np.ceil(time)
-        return DrawnContacts(spells, spell[:count], time, keys[:count], self.streams)
+        return DrawnContacts(spells, spell, time, keys[:count], self.streams)
 
     def _first_of_each_day(self, contacts: DrawnContacts) -> DrawnContacts:
         """One contact stands for each day with contact. A claim at death stands beside it."""

@@ -13,8 +13,9 @@ from sim.core.errors import InputError
 from sim.core.spec import Array
 from sim.core.streams import Streams
 from sim.core.terms import columns_of
-from sim.models.claims.chains import CONTACT
+from sim.models.claims.chains import CONTACT, DEATH
 from sim.models.claims.cohort import CohortModel
+from sim.models.claims.frailty import death_factors
 
 BLOCK = 2**14
 """How many people are moved at once, which bounds the memory."""
@@ -110,6 +111,11 @@ class StatePaths:
         rates = self.model.intensities({name: self.covariates[name][who] for name in names})
         if len(self.frailty):
             rates *= self.design.frailty.multipliers(self.model, self.frailty.iloc[who])
+        if self.model.frailty:
+            levels = self.frailty["level"].to_numpy()[who, None]
+            rates[..., CONTACT] *= levels
+            with np.errstate(divide="ignore"):
+                rates[..., DEATH] *= death_factors(np.log(levels), self.model.frailty.death_link or 0)
         for multiplier in self.multipliers.values():
             rates[multiplier.applies[who]] *= multiplier.factors
         return rates
@@ -192,7 +198,10 @@ def _starting_chain(model: CohortModel, people: pd.DataFrame, streams: Streams) 
 
 def _draw_frailty(model: CohortModel, design: CohortDesign, ids: pd.Series, streams: Streams) -> pd.DataFrame:
     """The `frailty` table of a cohort, which has no rows if people are all alike."""
-    if not design.frailty.matrix(model, 0, "frailty").any():
+    if not model.frailty and not design.frailty.matrix(model, 0, "frailty").any():
         ids = ids[:0]
     normals = streams("frailty").standard_normal((len(ids), 2))
-    return pd.DataFrame({"id": ids, "rates": normals[:, 1], "transitions": normals[:, 0]})
+    table = pd.DataFrame({"id": ids, "rates": normals[:, 1], "transitions": normals[:, 0]})
+    if model.frailty:
+        table["level"] = model.frailty.quantile(streams("level").random(len(ids)))
+    return table

@@ -36,7 +36,7 @@ class Cohort:
     changes: pd.DataFrame
     """`id`, `time`, and the covariates that an intervention set then."""
     frailty: pd.DataFrame
-    """`id`, and each person's standard normal draws for `rates`, and for `transitions` and death."""
+    """`id`, the standard normal draws of the design's frailty, and each person's `level` in the model's."""
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """The tables by name; `changes` and `frailty` only if they have rows."""
@@ -97,7 +97,7 @@ class CohortProcess:
         self._people = enrol(model, self.design, given, env.now, self._streams)
         self._ids = pd.Index(self._people["id"])
         self._paths = StatePaths(model, self.design, self._people, self._streams)
-        self._ledger = Ledger(model, self.design, self._ids.to_numpy(), self._streams)
+        self._ledger = Ledger(model, self.design, self._people, self._streams)
         self._batches_billed = 0
         self._under_way: dict[str, Intervention] = {}
         self._changes: list[pd.DataFrame] = []

@@ -24,6 +24,20 @@ def kernel(function: Function) -> Function:
     )
 
 
+def borrowing_kernel(function: Function) -> Function:
+    """A kernel that makes no array, and so counts no references. Its callers paste it in.
+
+    A large kernel can so be split into functions that take many arrays, at no cost.
+    """
+    options: dict[str, Any] = {
+        "_nrt": False,
+        "forceinline": True,
+        "error_model": "numpy",
+        "fastmath": _REORDER,
+    }
+    return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))
+
+
 def inline(function: Function) -> Function:
     """A small part of a kernel, pasted in where it is called, which saves counting references to arrays."""
     return cast(Function, numba.njit(inline="always", error_model="numpy", fastmath=_REORDER)(function))

@@ -18,7 +18,7 @@ from estimators.joint.problem import JointProblem
 from estimators.joint.rules import LADDER
 from estimators.mmmpp.decoding import log_likelihood
 from estimators.mmmpp.estimator import fit_mmmpp
-from estimators.mmmpp.likelihood import Likelihood as CohortLikelihood
+from estimators.mmmpp.likelihood import MmmppLikelihood
 from estimators.phase_type.estimator import read_stays
 from estimators.phase_type.layout import PhaseTypeLayout
 from estimators.phase_type.options import PhaseTypeOptions
@@ -143,17 +143,24 @@ class TestCohort:
         found = log_likelihood(model.replace(per=unit), *in_units([events, people], unit))
         assert found == pytest.approx(expected, rel=1e-7, abs=1e-9)
 
-    @given(cohort_case(), st.integers(0, 99))
-    def test_gradient(self, case, seed):
+    @given(cohort_case(), st.integers(0, 99), st.booleans(), st.booleans())
+    def test_gradient(self, case, seed, frail, weekly):
         tables, model = case
         marks = {name: mark.family for name, mark in model.marks.items()}
-        stopped = mock.patch("estimators.mmmpp.estimator.search", side_effect=InterruptedError)
+        stopped = mock.patch("estimators.mmmpp.selection.thorough_fit", side_effect=InterruptedError)
         with stopped as search, suppress(InterruptedError, InputError):
-            fit_mmmpp(*tables, len(model.states), marks=marks, recorded=model.recorded)
+            calendar = "weekdays" if weekly else "none"
+            fit_mmmpp(*tables, len(model.states), marks=marks, recorded=model.recorded, calendar=calendar)
         assume(search.called)
-        parameters, timeline, pattern, *_ = search.call_args.args
-        objective = CohortLikelihood(parameters, timeline, pattern, np.arange(len(timeline.first) - 1))
-        assert_gradient(objective, np.random.default_rng(seed).normal(parameters.pooled, 0.3))
+        parameters = search.call_args.args[0].with_frailty(
+            ["variance", "non_users", "death_link"] if frail else []
+        )
+        objective = MmmppLikelihood(parameters, parameters.claims)
+        rng = np.random.default_rng(seed)
+        x = rng.normal(parameters.pooled, 0.3)
+        if frail:
+            objective = objective.near(x, objective.posteriors(x), 3)
+        assert_gradient(objective, rng.normal(x, 0.05))
 
 
 @st.composite

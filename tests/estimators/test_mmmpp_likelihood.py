@@ -167,7 +167,7 @@ def test_the_filter_sees_only_what_came_before():
 def test_an_impossible_history_is_named():
     model, data = model_of(np.zeros((3, 3)), [0, 0, 0], {}), tables([1], [1], 0, 2, 0)
     assert log_likelihood(model, *data) == -np.inf
-    with pytest.raises(InputError, match="history of id x"):
+    with pytest.raises(InputError, match="people, row 0: the model cannot give"):
         decode_states(model, *data)
 
 

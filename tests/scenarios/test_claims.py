@@ -1,8 +1,10 @@
+import datetime
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import scenarios
 from estimators import decode_states, fit_mmmpp
@@ -102,16 +104,84 @@ def test_a_dated_extract_fits_without_options_and_its_model_goes_back_in(tmp_pat
     assert not failed(scenarios.run(again, replications=3, workers=1))
 
 
-@pytest.mark.parametrize("frailty", [0, 0.4])
-def test_frailty_that_the_model_lacks_gets_a_warning(frailty, tmp_path):
-    cohort = simulate_cohort(COPD.model, COPD.cohort, people=150, end=1000, frailty={"rates": frailty}, rng=2)
+def fit_files(folder, cohort, out=None, **keys):
+    data = {name: {"file": str(folder / f"{name}.csv")} for name in ("events", "people")}
+    for name, source in data.items():
+        cohort[name].to_csv(source["file"], index=False)
+    return scenarios.run({"kind": "fit_claims", "data": data, **keys}, out=out)
+
+
+@pytest.mark.parametrize("frailty", ["none", "auto"])
+def test_a_model_that_lacks_the_frailty_carries_a_warning_into_its_file(frailty, tmp_path):
+    cohort = simulate_cohort(COPD.model.replace(frailty=0.4), COPD.cohort, people=150, end=1000, rng=2)
     row = compare_with_simulation(COPD.model, cohort.events, cohort.people, replications=5).loc["contacts"]
     assert row["observed"] == pytest.approx((len(cohort.events) - 150) / 150 / 1000 * 365.25)
-    data = {name: {"file": str(tmp_path / f"{name}.csv")} for name in ("events", "people")}
-    for name, source in data.items():
-        getattr(cohort, name).to_csv(source["file"], index=False)
-    outcome = scenarios.run({"kind": "fit_claims", "data": data, "fit": {"transitions": "male + mild"}})
-    assert ["People differ more" in warning for warning in outcome.warnings] == [True] * (frailty > 0)
+    outcome = fit_files(tmp_path, cohort.tables(), tmp_path / "out", fit={"states": 2, "frailty": frailty})
+    saved = CohortModel.load(tmp_path / "out/model.toml").warnings
+    assert saved == outcome.fit.warnings
+    assert ["People differ more" in warning for warning in saved] == ([True] if frailty == "none" else [])
+    assert "The states predict better than no states do" in (tmp_path / "out/report.html").read_text()
+    levels = tmp_path / "out/private-levels.csv"
+    assert levels.exists() == (frailty == "auto")
+    if frailty == "auto":
+        assert outcome.private == [levels.name]
+        assert np.corrcoef(pd.read_csv(levels)["level"], cohort.frailty["level"])[0, 1] > 0.85
+
+
+def test_what_actuaries_look_at_by_hand():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.gamma(1, 8, 200)[:, None] * [1, 0.8])
+    rows = [
+        (person, 365 * year + day + 1)
+        for (person, year), count in np.ndenumerate(counts)
+        for day in rng.choice(365, count, replace=False)
+    ]
+    events = pd.DataFrame(rows, columns=["id", "time"]).assign(cost=rng.gamma(1, 50, len(rows)))
+    people = pd.DataFrame({"id": range(200), "exit": 730})
+    model = fit_mmmpp(events, people, 1, clock=datetime.date(2024, 1, 1)).model
+    found = compare_with_simulation(model, events, people, replications=2)["observed"]
+    top = counts[counts[:, 0] >= np.sort(counts[:, 0])[-10]]
+    costs = events.groupby("id")["cost"].sum()
+    expected = {
+        "rank correlation of use from span to span": stats.spearmanr(counts).statistic,
+        "next span's use of the top 5%, over their own": top[:, 1].sum() / top[:, 0].sum(),
+        "share in the top 1% of people: cost": costs.nlargest(2).sum() / costs.sum(),
+        "share in the top 5% of people: cost": costs.nlargest(10).sum() / costs.sum(),
+        "share without contact": np.mean(counts.sum(axis=1) == 0),
+        "share of contacts on Mon": np.mean(events["time"] % 7 == 0),
+    }
+    assert found[list(expected)].to_dict() == pytest.approx(expected)
+
+
+def test_weekday_claims_with_gaps_in_enrolment_need_no_states(tmp_path):
+    start = datetime.date(2022, 1, 1)
+    calendar = {"weekdays": [1, 1, 1, 1, 1, 0, 0]}
+    model = CohortModel(states=["1"], initial=[1], rates=[24], per=365.25, calendar=calendar, clock=start)
+    events = simulate_cohort(model, people=100, follow_up=729, whole_days=True, rng=3).events
+    events = events[~events["time"].between(200, 499)]
+    events = events.assign(time=pd.Timestamp(start) + pd.to_timedelta(events["time"], unit="D"))
+    periods = [("2022-01-01", "2022-07-19"), ("2023-05-16", "2023-12-31")]
+    people = pd.DataFrame(
+        [(i + 1, *dates) for i in range(100) for dates in periods], columns=["id", "entry", "exit"]
+    )
+    outcome = fit_files(tmp_path, {"events": events, "people": people})
+    fit = outcome.fit
+    assert "no hidden states" in outcome.answer
+    assert "Use follows the week" in outcome.answer
+    assert not fit.warnings
+    assert fit.nobs == len(events.drop_duplicates())
+    assert abs(fit.params["rate.1"] - 24 / 365.25) < 3 * fit.bse["rate.1"]
+
+
+def test_a_simulated_scenario_fits_the_frailty_and_calendar_of_its_truth():
+    calendar = {"weekdays": [2, 2, 2, 2, 2, 1, 1]}
+    model = {"states": ["a"], "initial": [1], "rates": [0.1], "frailty": 0.5, "calendar": calendar}
+    scenario = {"kind": "claims", "model": model, "cohort": {"people": 150, "follow_up": 200}}
+    assert scenarios.load(scenario).truth()["weekday.sun"] == pytest.approx(7 / 12)
+    outcome = scenarios.run(scenario, replications=10, workers=1)
+    assert not failed(outcome)
+    assert "Recovery: mean of frailty.variance" in outcome.checks["name"].tolist()
+    assert "frailty.variance" not in scenarios.load(scenario | {"fit": {"frailty": "none"}}).truth()
 
 
 @pytest.mark.parametrize(

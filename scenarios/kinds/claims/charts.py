@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from scenarios.checks.claims_statistics import Histogram
+from scenarios.checks.claims_fit import GoodnessOfFit
+from scenarios.checks.claims_statistics import ON_WEEKDAY, Histogram
 from scenarios.kinds.claims.tables import RatePeriods
 from scenarios.report.charts import GREY, INK, Axis, Band, Bars, Chart, Line, Mark, Periods, Points, Rule
 from sim.core.clock import Clock
@@ -39,6 +40,43 @@ def histogram_chart(histogram: Histogram, model: CohortModel, clock: Clock) -> C
     whole = histogram.simulated.sum(axis=0)
     marks.append(Line(middles, whole, dash="dashed", colour=INK, label="Model, in all"))
     return Chart(title, label, Axis("Share of contacts", format=".0%"), marks)
+
+
+def week_charts(goodness: GoodnessOfFit) -> list[Chart]:
+    """The share of contacts on each weekday, in the data and in simulations; none if times are not days."""
+    week = goodness.table[goodness.table.index.str.startswith(ON_WEEKDAY)]
+    if week.empty:
+        return []
+    days = np.arange(len(week))
+    people = goodness.people[week.index].to_numpy()
+    low = week["low"].clip(lower=0)
+    marks = [
+        Bars(days, week["observed"], opacity=0.4, colour=GREY, label="Observed", people=people),
+        Points(days, week["simulated"], low=low, high=week["high"], colour=INK, label="Model"),
+    ]
+    ticks: dict[float, str] = dict(enumerate(week.index.str.removeprefix(ON_WEEKDAY)))
+    shares = Axis("Share of contacts", format=".0%")
+    return [Chart("The week", Axis("Day", ticks=ticks, grid=False), shares, marks, legend="above")]
+
+
+def calendar_charts(estimates: pd.DataFrame) -> list[Chart]:
+    """The factors of the weekdays and the months, from a fit's table."""
+    panels = []
+    for prefix, title in (("weekday.", "Weekday"), ("month.", "Month")):
+        factors = estimates[estimates.index.str.startswith(prefix)]
+        if factors.empty:
+            continue
+        ticks: dict[float, str] = dict(enumerate(factors.index.str.removeprefix(prefix).str.capitalize()))
+        points = Points(
+            list(ticks), factors["estimate"], low=factors["low"], high=factors["high"], joined=True
+        )
+        factor_axis = Axis("Factor on the contact rates", limits=(0, None))
+        panels.append(
+            Chart(
+                f"By {title.lower()}", Axis(title, ticks=ticks), factor_axis, [Rule(y=1, colour=GREY), points]
+            )
+        )
+    return panels
 
 
 def residual_chart(quantiles: Mapping[str, pd.DataFrame]) -> Chart:

@@ -6,9 +6,10 @@ from typing import ClassVar, Literal
 import pandas as pd
 from pydantic import Field
 
-from estimators.mmmpp.decoding import records_under
 from estimators.mmmpp.estimator import fit_with
 from estimators.mmmpp.options import MmmppOptions
+from estimators.mmmpp.prediction import levels_of
+from estimators.mmmpp.records import records_under
 from scenarios.checks.claims_fit import goodness_of_fit
 from scenarios.execution.runner import Runner
 from scenarios.fit_scenario import FitScenario
@@ -20,12 +21,16 @@ from sim.core.clock import Clock
 from sim.core.streams import Streams
 from sim.models.claims.summaries import group_summary, state_summary
 
+LEVELS_TABLE = "private-levels"
+
 
 class FitClaims(FitScenario):
     """Fits hidden health states to a user's claims."""
 
     main_table: ClassVar[str] = "events"
     optional_columns: ClassVar[tuple[str, ...]] = ("cost", "kind")
+    several_periods: ClassVar[bool] = True
+    counts_contacts: ClassVar[bool] = True
     kind: Literal["fit_claims"] = "fit_claims"
     """The kind of scenario."""
     title: str = "Hidden health states in claims"
@@ -43,17 +48,16 @@ class FitClaims(FitScenario):
         return [*self.fit.columns(), *(self.fit.marks or ())]
 
     def _options(self) -> MmmppOptions:
-        if self.fit.marks:
-            return self.fit
-        return self.fit.replace(marks=None if self.cost_mark else {})
+        """The report always says how the states do on people who are held out."""
+        options = self.fit.replace(held_out=self.fit.held_out is not False)
+        return options if options.marks else options.replace(marks=None if self.cost_mark else {})
 
     def analyse(self, tables: Mapping[str, pd.DataFrame], clock: Clock, runner: Runner) -> Outcome:
         events = tables["events"]
         people = tables.get("people")
         if self.time_unit and not clock.unit:
             clock = Clock(unit=self.time_unit)
-        runner.step("Fitting the model")
-        fit = fit_with(self._options(), events, people, clock=clock)
+        fit = fit_with(self._options(), events, people, clock=clock, on_step=runner.step)
         model = fit.model
         clock = model.clock or clock
         periods = RatePeriods.of(clock)
@@ -66,23 +70,28 @@ class FitClaims(FitScenario):
 
         states = state_summary(model, model.follow_up or 1, periods.rates, periods.amounts)
         groups = group_summary(model, self.groups) if self.groups else None
-        compared = fit.tables["states"]
         further = {"states": states.reset_index(), "observed_and_simulated": goodness.table.reset_index()}
         if groups is not None:
             further["groups"] = groups.reset_index()
-        if len(compared) > 1:
-            further["numbers_of_states"] = compared
+        if len(fit.tables["states"]) > 1:
+            further["numbers_of_states"] = fit.tables["states"]
+        if "held_out" in fit.tables:
+            further["held_out"] = fit.tables["held_out"]
+        if model.frailty:
+            further[LEVELS_TABLE] = levels_of(model, observed).reset_index()
         sections = [
-            report.fitted_states_section(states, groups, compared, clock),
+            report.fitted_states_section(fit, states, groups, clock),
+            *report.people_and_calendar_sections(fit),
             report.goodness_section(goodness, model, clock),
             fit_section(fit),
         ]
         return Outcome(
-            report.fitted_answer(states, clock),
+            report.fitted_answer(fit, states, clock),
             fit.table().reset_index(),
             sections,
-            report.fitted_key_figures(states, observed, clock),
+            report.fitted_key_figures(model, states, observed, clock),
             tables=further,
             fit=fit,
             people={"observed_and_simulated": goodness.people.to_numpy()},
+            private=[f"{LEVELS_TABLE}.csv"] if model.frailty else [],
         )

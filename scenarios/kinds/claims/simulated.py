@@ -8,10 +8,11 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from estimators.core.fit import Fit
-from estimators.mmmpp.decoding import decode_states, records_under
+from estimators.mmmpp.decoding import decode_states
 from estimators.mmmpp.estimator import fit_with
 from estimators.mmmpp.matching import matching_options, true_values
 from estimators.mmmpp.options import MmmppOptions
+from estimators.mmmpp.records import records_under
 from scenarios.checks.check import Check
 from scenarios.checks.claims_fit import goodness_of_fit
 from scenarios.checks.claims_recovery import decoding_accuracy, mean_coverage, unchecked_parameters
@@ -101,7 +102,10 @@ class ClaimsScenario(RecoveryScenario):
         return true_values(self.model, self._options)
 
     def _fit(self, tables: Mapping[str, pd.DataFrame]) -> Fit[CohortModel]:
-        return fit_with(self._options, tables["events"], tables["people"], changes=tables.get("changes"))
+        clock = self.model.clock or Clock(unit=self.time_unit)
+        return fit_with(
+            self._options, tables["events"], tables["people"], changes=tables.get("changes"), clock=clock
+        )
 
     def estimate(self, tables: Mapping[str, pd.DataFrame], streams: Streams) -> pd.DataFrame:
         return converged(self._fit(tables)).table()

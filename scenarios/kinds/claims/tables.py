@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from scenarios.checks.claims_fit import GoodnessOfFit
+from scenarios.checks.claims_statistics import IN_TOP, NON_USERS, ON_WEEKDAY, PERSISTENCE, TOP_USERS_NEXT
 from scenarios.report import numbers
 from scenarios.report.outcome import Grid
 from scenarios.report.prose import Prose
@@ -76,21 +77,53 @@ def candidates_grid(compared: pd.DataFrame) -> Grid:
         "aic": "AIC",
         "bic": "BIC",
         "converged": "Converged",
+        "frailty": "Frailty",
+        "objection": "Passed over because",
+        "chosen": "Chosen",
     }
+    if not compared["objection"].any():
+        compared = compared.drop(columns="objection")
     return Grid(prose("candidates_caption"), compared.rename(columns=headings))
 
 
-def comparison_grid(goodness: GoodnessOfFit, clock: Clock) -> Grid:
-    """The data's statistics beside those of the simulations."""
+def level_grid(summary: pd.DataFrame) -> Grid:
+    """A `level_summary`."""
+    names = {
+        "variance": "Variance of the users' levels",
+        "non_users": "Share who never claim",
+        "death_link": "Power of the level in the death rate",
+    }
     rows = []
-    for statistic, row in goodness.table.iterrows():
+    for name, row in summary.iterrows():
+        label = names.get(name, f"Level at the {name}th percentile of users")
+        rows.append((label, numbers.interval(row, ".1%" if name == "non_users" else "")))
+    return Grid(prose("levels_caption"), pd.DataFrame(rows, columns=["Measure", "Estimate"]))
+
+
+def _comparison_grid(caption: str, goodness: GoodnessOfFit, statistics: pd.Index, clock: Clock) -> Grid:
+    rows = []
+    for statistic, row in goodness.table.loc[statistics].iterrows():
+        reproduced = statistic not in goodness.missed
         if statistic.startswith(("contact", "deaths", "total ")):
             statistic += f" per person and {RatePeriods.of(clock).rates_name}"
+        spec = ".1%" if statistic.startswith("share") else ""
         low = row["low"] if row["simulated"] < 0 else max(row["low"], 0)
-        values = [numbers.number(row["observed"]), numbers.number(row["simulated"])]
-        rows.append([statistic, *values, numbers.span(low, row["high"])])
-    table = pd.DataFrame(rows, columns=["Statistic", "Observed", "Simulated", "Usual range"])
-    return Grid(prose("comparison_caption", units=clock.units), table, people=goodness.people.to_numpy())
+        values = [numbers.number(row["observed"], spec), numbers.number(row["simulated"], spec)]
+        rows.append([statistic, *values, numbers.span(low, row["high"], spec), reproduced])
+    table = pd.DataFrame(rows, columns=["Statistic", "Observed", "Simulated", "Usual range", "Reproduced"])
+    return Grid(caption, table, people=goodness.people[statistics].to_numpy())
+
+
+def comparison_grids(goodness: GoodnessOfFit, clock: Clock) -> list[Grid]:
+    """The data's statistics beside the simulations': on who uses care, and the rest. A chart has the week."""
+    names = goodness.table.index
+    of_people = names.str.startswith((PERSISTENCE, TOP_USERS_NEXT, NON_USERS, IN_TOP))
+    others = ~of_people & ~names.str.startswith(ON_WEEKDAY)
+    people_caption = prose("people_caption", length=goodness.span, units=clock.units)
+    return [
+        _comparison_grid(people_caption, goodness, names[of_people], clock),
+        _comparison_grid(prose("comparison_caption", units=clock.units), goodness, names[others], clock),
+    ]
 
 
 def accuracy_grid(shares: dict[str, float]) -> Grid:

@@ -12,7 +12,9 @@ from sim.core.errors import InputError
 from sim.core.spec import Array, Positive, Shares, Spec
 from sim.core.terms import Effects, columns_of, design
 from sim.models.claims import chains
+from sim.models.claims.calendar import ContactCalendar, OperationalTime
 from sim.models.claims.chains import CONTACT, DEATH
+from sim.models.claims.frailty import GammaFrailty
 from sim.models.claims.marks import ALL, MarkLaw, by_state, check_dependence, check_states, parent_of
 from sim.models.model import Model, Rate, Slot
 from sim.models.population import Population
@@ -62,6 +64,10 @@ class CohortModel(Model):
     """By state, the rate of death."""
     shared: SharedEffects = Field(default_factory=SharedEffects)
     """Effects of covariates that are the same in every state."""
+    frailty: GammaFrailty | None = None
+    """How people's own levels of use differ. The contact rates are those of a person of level 1."""
+    calendar: ContactCalendar | None = None
+    """Factors on the contact rates by weekday, month and holiday. `clock` gives the date of time 0."""
     marks: dict[str, MarkLaw] = Field(default_factory=dict)
     """By name, what each contact carries, such as its kind or cost."""
     steps: dict[str, Positive] = Field(default_factory=dict)
@@ -111,6 +117,11 @@ class CohortModel(Model):
         if self.initial == "stationary" and not chains.has_one_stationary_law(self._possible_moves()):
             problem = "these transitions have no one stationary law."
             raise InputError(problem, "Give the probabilities.", key="initial")
+        if self.calendar and self.clock and self.clock.unit not in (None, "day"):
+            problem = f"a calendar needs times in days, and these are {self.clock.units}."
+            raise InputError(problem, "Convert them, or remove it.", key="calendar")
+        if self.calendar and self.calendar.holidays and not (self.clock and self.clock.origin):
+            raise InputError("holidays need the date of time 0.", "Give it as `clock`.", key="calendar")
         with_contacts = [state for state, rate in self.rates.items() if rate.base]
         for name, mark in self.marks.items():
             mark.check_by_state(self.states, with_contacts, f"marks.{name}")
@@ -147,6 +158,9 @@ class CohortModel(Model):
         for name, key in (("rate", "rates"), ("transition", "transitions"), ("death", "death")):
             for term in getattr(self.shared, key):
                 slots[f"{name}.{ALL}.{term}"] = Slot(("shared", key, term))
+        for part in (self.frailty, self.calendar):
+            if part:
+                slots |= part.slots()
         for name, mark in self.marks.items():
             slots |= mark.slots(name)
         return slots
@@ -205,6 +219,12 @@ class CohortModel(Model):
             raise InputError("A rate is not finite at these covariates.", remedy)
         return rates
 
+    def operational_time(self, start: float, end: float, dated: bool) -> OperationalTime | None:
+        """The calendar's clock from `start` to `end`, if there is one. With `dated`, times are whole days."""
+        if self.calendar is None:
+            return None
+        return self.calendar.operational_time(start, end, self.clock.origin if self.clock else None, dated)
+
     def _intensities_at(self, covariates: Mapping[str, Any]) -> Array:
         table = {name: [value] for name, value in covariates.items()}
         self.check_covariates(self.rate_terms(), table)
@@ -243,6 +263,7 @@ class CohortModel(Model):
             at: the time.
             horizons: lengths of time from then.
             multipliers: each person's own factors on the rates, laid out as `intensities` are.
+                By default everyone is of level 1; `estimators.predict_claims` allows for their own.
         """
         self.check_covariates(self.rate_terms(), people)
         if not np.isfinite(horizons).all():

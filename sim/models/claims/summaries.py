@@ -13,6 +13,8 @@ from sim.models.claims.cohort import CohortModel
 from sim.models.claims.marks import AMOUNTS, parent_of
 
 Groups = Mapping[str, Mapping[str, float | str]]
+LEAST_TURNOVER = 0.1
+"""Assumed: a state with fewer moves in and out than this, for each person who starts in it, is a group."""
 
 
 def _with_intervals(model: CohortModel, measures: Callable[[CohortModel], pd.Series]) -> pd.DataFrame:
@@ -125,3 +127,37 @@ def share_curve(
         return pd.Series(found, values)
 
     return model.intervals(shares, "logit")
+
+
+def lasting_groups(model: CohortModel, horizon: float) -> list[str]:
+    """The states that next to nobody leaves or joins within `horizon`: groups of people, not phases."""
+    if len(model.states) == 1:
+        return []
+    cases, weights = model.case_mix()
+    rates = model.intensities(cases)
+    start = model.start(rates)
+    time = horizon * time_in_states(rates, start, horizon)
+    moves = np.einsum("c,ci,cij->ij", weights, time, rates[..., :DEATH])
+    turnover = moves.sum(axis=0) + moves.sum(axis=1)
+    is_group = turnover < LEAST_TURNOVER * (weights @ start)
+    return [state for state, group in zip(model.states, is_group, strict=True) if group]
+
+
+def level_summary(model: CohortModel) -> pd.DataFrame:
+    """With intervals: the levels' `variance`, some percentiles, and any `non_users` or link."""
+    assert model.frailty is not None
+    percentiles = np.array([10, 50, 90, 99])
+
+    def measures(model: CohortModel) -> pd.Series:
+        assert model.frailty is not None
+        users = model.frailty.replace(non_users=0)
+        found = {"variance": users.variance}
+        found |= dict(zip(percentiles.astype(str), users.quantile(percentiles / 100), strict=True))
+        if model.frailty.non_users:
+            found["non_users"] = model.frailty.non_users
+        if model.frailty.death_link is not None:
+            found["death_link"] = model.frailty.death_link
+        return pd.Series(found)
+
+    links: dict[str, Link] = {"non_users": "logit", "death_link": "identity"}
+    return model.intervals(measures, [links.get(name, "log") for name in measures(model).index])
