@@ -43,6 +43,8 @@ class PredictedRisks(NamedTuple):
     outcome: Array
     """`WANTED`, `OTHER` or `CENSORED`."""
     horizon: float
+    left_out: int | None = None
+    """For a model's predictions, how many people lacked a covariate."""
 
     def accuracy(self) -> Accuracy:
         """The scores, with intervals for the AUC and the Brier score, and the calibration."""
@@ -71,6 +73,8 @@ class PredictedRisks(NamedTuple):
         }
         for name, interval in intervals.iterrows():
             metrics |= {f"{name}_{part}": interval[part] for part in ("se", "low", "high")}
+        if self.left_out is not None:
+            metrics["left_out"] = self.left_out
         groups = int(np.clip(happened.sum() // EVENTS_PER_GROUP, 3 if len(risk) >= 60 else 1, 10))
         return Accuracy(pd.Series(metrics, dtype=float), self._calibration(groups))
 
@@ -122,7 +126,10 @@ def score_survival(
     cause: which of competing events was predicted. By default, any.
     """
     cohort = People.read(people)
-    causes, names = read_causes(cohort)
+    by_label = cause is not None and "cause" in people
+    causes, names = read_causes(
+        People.read(people.drop(columns="died", errors="ignore")) if by_label else cohort
+    )
     at_risk = _followed(cohort, causes, landmark, horizon)
     if survival.index.has_duplicates:
         raise InputError("Some ids have several predictions.", "Give one each, for this horizon.")
@@ -142,7 +149,14 @@ def predicted_risks(
 ) -> dict[str | None, PredictedRisks]:
     """A model's mean predictions of any event (under None) and of each cause, for people with covariates."""
     landmarks = np.full(len(data.people), float(landmark))
-    data = data.until(landmarks).complete(model.covariates)
+    whole = data.complete(model.covariates)
+    entered = whole.people.entry <= landmark
+    if not entered.any():
+        raise InputError(f"Nobody was followed at {landmark:g}.", "Choose times within follow-up.")
+    # A covariate that changes with time may have no value yet.
+    known = whole.until(landmarks).where(entered).complete(model.covariates)
+    left_out = len(data.people) - len(whole.people) + int(entered.sum()) - len(known.people)
+    data = known
     causes, names = read_causes(data.people, list(model.all_causes))
     at_risk = _followed(data.people, causes, landmark, horizon)
     check_landmarks(model, landmarks)
@@ -152,7 +166,7 @@ def predicted_risks(
     by_cause = chances[1:] if len(names) > 1 else [any_event]
     risks = dict(zip([None, *names], [any_event, *by_cause], strict=True))
     return {
-        cause: PredictedRisks(risk, data.exit, _outcomes(causes[at_risk], names, cause), horizon)
+        cause: PredictedRisks(risk, data.exit, _outcomes(causes[at_risk], names, cause), horizon, left_out)
         for cause, risk in risks.items()
     }
 
@@ -176,6 +190,4 @@ def prediction_accuracy(
     if cause is not None and cause not in model.all_causes:
         raise InputError(f"there is no '{cause}'.", suggest(cause, model.all_causes), key="cause")
     data = JointData.for_model(model, measurements, People.read(people))
-    accuracy = predicted_risks(model, data, landmark, horizon)[cause].accuracy()
-    accuracy.metrics["left_out"] = len(people) - len(data.complete(model.covariates).people)
-    return accuracy
+    return predicted_risks(model, data, landmark, horizon)[cause].accuracy()

@@ -92,15 +92,12 @@ class _LogPosterior:
             self.prior_sd[part.log_decay] = PRIOR_SD["shape"]
         self.prior_sd *= prior_scale
         self.bounds = Bounds(*problem.limits(), reach=1)
-        self.start = maximum
         # A column of the root may change sign without changing the covariance.
-        for column, diagonal in zip(
-            form.root_columns[form.diagonal - form.root.start], form.diagonal, strict=True
-        ):
-            self.start[form.root.start + np.flatnonzero(form.root_columns == column)] *= np.copysign(
-                1, maximum[diagonal]
-            )
-        self.start[self.logged] = np.log(np.maximum(maximum[self.logged], 0.02))
+        signs = np.ones(form.layout.effects)
+        signs[form.root_columns[form.diagonal - form.root.start]] = np.copysign(1, maximum[form.diagonal])
+        self.start = maximum.copy()
+        self.start[form.root] *= signs[form.root_columns]
+        self.start[self.logged] = np.log(np.maximum(self.start[self.logged], 0.02))
 
     def coordinates(self, x: Array) -> Array:
         coordinates = x.copy()

@@ -15,7 +15,7 @@ from estimators.joint.matrices import product
 from estimators.joint.non_normal import NonNormalMarker, totals_by_person
 from estimators.joint.normal import NormalPart
 from estimators.joint.rules import Fineness, NodeRule
-from estimators.joint.timeline import Curves, Timeline
+from estimators.joint.timeline import HazardCurves, HazardTimeline
 from sim.core.spec import Array
 
 BLOCK = 2048
@@ -62,7 +62,7 @@ class Integral(NamedTuple):
     """For each non-normal marker, the nodes that it depends on, and its remainder there."""
 
 
-class Block:
+class PeopleBlock:
     """Some people's measurements, and their follow-up until each one's time.
 
     until: the time to which each person was free of events.
@@ -72,7 +72,7 @@ class Block:
 
     def __init__(
         self,
-        timeline: Timeline,
+        timeline: HazardTimeline,
         people: Histories,
         until: Array,
         cause: Array | None = None,
@@ -98,7 +98,7 @@ class Block:
             self.episode_weights = ends[1] - ends[0]
             self.episode_totals = totals_by_person(person, len(people))
 
-    def _events(self, timeline: Timeline, cause: int, who: Array, until: Array) -> Events:
+    def _events(self, timeline: HazardTimeline, cause: int, who: Array, until: Array) -> Events:
         baselines = self.form.causes[cause].baselines
         inside = self.people.stratum[:, who]
         bases = [
@@ -127,7 +127,7 @@ class Block:
             own[: self.rows] += (self.episode_totals @ (self.episode_weights * (ratios - 1)).T).T[: len(own)]
         return by_cause
 
-    def normal_part(self, curves: Curves) -> NormalPart:
+    def normal_part(self, curves: HazardCurves) -> NormalPart:
         """The normal markers, the approximations to the others, and the hazards at the events."""
         tilt = np.zeros_like(self.people.sums.cross)
         for exposure, events in zip(curves.exposure, self.events, strict=True):
@@ -135,20 +135,20 @@ class Block:
                 tilt[:, events.who] = exposure @ events.interpolation
         return NormalPart(self.form, curves.vector, self.people.loadings, self.people.sums, tilt)
 
-    def log_hazards(self, curves: Curves, paths: Array, rows: slice, dtype: type = float) -> Array:
+    def log_hazards(self, curves: HazardCurves, paths: Array, rows: slice, dtype: type = float) -> Array:
         """By cause, time and person, under the latest covariates."""
         return curves.log_hazards(paths, self.people.stratum, self.log_ratio(curves.vector), rows, dtype)
 
-    def hazards(self, curves: Curves, paths: Array, rows: slice, dtype: type = float) -> Array:
+    def hazards(self, curves: HazardCurves, paths: Array, rows: slice, dtype: type = float) -> Array:
         """The exponential of `log_hazards`, short of overflowing."""
         levels = self.log_hazards(curves, paths, rows, dtype)
         return np.asarray(np.exp(np.minimum(levels, 60, out=levels), out=levels))
 
-    def _exposure(self, curves: Curves, rows: int) -> Array:
+    def _exposure(self, curves: HazardCurves, rows: int) -> Array:
         """By random effect, and then by cause and time together."""
         return np.concatenate(curves.exposure[:, : self.form.layout.effects, :rows], axis=1)
 
-    def centre(self, curves: Curves, tolerance: float = 0.05) -> None:
+    def centre(self, curves: HazardCurves, tolerance: float = 0.05) -> None:
         """Lay the grid, and approximate the non-normal markers, at each person's posterior mode."""
         shape = (len(self.form.causes), *self.time_weights.shape)
         weights = np.broadcast_to(self.weights(curves.vector), shape).reshape(-1, len(self.people))
@@ -168,7 +168,7 @@ class Block:
 
     def integrate(
         self,
-        curves: Curves,
+        curves: HazardCurves,
         normal: NormalPart,
         rule: NodeRule,
         weights: Array,

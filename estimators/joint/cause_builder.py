@@ -10,6 +10,7 @@ from estimators.core.tables import Table, TableError
 from estimators.joint.data import JointData
 from estimators.joint.defaults import choose_knots, default_decay
 from estimators.joint.options import JointOptions, Kinds, by_name
+from sim.core.disclosure import smallest_cell
 from sim.core.errors import InputError, Option, plural
 from sim.core.spec import Array
 from sim.core.terms import columns_of, labels
@@ -143,16 +144,15 @@ class CauseBuilder:
     def _check_events(self, name: str, had_it: Array, coefficients: int) -> None:
         """Refuse one of several causes, or strata, that has too few events to be fitted."""
         events = np.bincount(self.stratum[had_it], minlength=len(self.stratum_names))
-        needed = max(FEWEST_EVENTS, coefficients + len(events) + 1)
+        fewest = max(FEWEST_EVENTS, smallest_cell())
+        needed = max(fewest, coefficients + len(events) + 1)
         if events.sum() < needed:
             problem = f"the cause '{name}' has too few events: its hazard needs {needed}."
             remedy = "Merge it with another cause, count it as censored, or give it fewer covariates."
             raise TableError("people", problem, remedy)
-        if events.min() < FEWEST_EVENTS:
+        if events.min() < fewest:
             where = f"{self.strata} is '{self.stratum_names[events.argmin()]}'"
-            problem = (
-                f"the cause '{name}' has too few events where {where}: a baseline needs {FEWEST_EVENTS}."
-            )
+            problem = f"the cause '{name}' has too few events where {where}: a baseline needs {fewest}."
             raise TableError("people", problem, "Merge that stratum with another.")
 
     def _association(self, asked: Kinds | None, theirs: Association | None) -> dict[str, Any]:

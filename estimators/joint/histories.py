@@ -54,7 +54,7 @@ class MarkerSums(NamedTuple):
                 self.gram[rows[a], rows[b]] = self.gram[rows[b], rows[a]] = sums(weighted * shapes[b])
 
 
-class Episodes(NamedTuple):
+class CovariateEpisodes(NamedTuple):
     """Stretches of time in which a person's covariates differed from their latest, in order of person."""
 
     person: Array
@@ -86,7 +86,7 @@ class Histories:
     """The measurements of the normal markers."""
     readings: dict[int, Readings]
     """The measurements of the other markers, in order of person."""
-    episodes: Episodes
+    episodes: CovariateEpisodes
 
     @classmethod
     def of(cls, form: Form, data: JointData, until: Array | None = None) -> "Histories":
@@ -107,7 +107,7 @@ class Histories:
         covariates = np.ascontiguousarray(terms[:, latest])
         earlier = np.flatnonzero(~latest)
         difference = terms[:, earlier] - covariates[:, person[earlier]]
-        episodes = Episodes(person[earlier], start[earlier], start[earlier + 1], difference)
+        episodes = CovariateEpisodes(person[earlier], start[earlier], start[earlier + 1], difference)
         strata = np.arange(len(form.template.stratum_names))[:, None]
         stratum = (strata == form.template.stratum_of(frame)).astype(float)
         return cls(form.layout.loadings(frame), covariates, stratum, sums, others, episodes)
@@ -128,7 +128,7 @@ class Histories:
             self.stratum.take(who, axis=-1),
             MarkerSums(*(sums.take(who, axis=-1) for sums in self.sums)),
             readings,
-            Episodes(person, *(column[..., rows] for column in self.episodes[1:])),
+            CovariateEpisodes(person, *(column[..., rows] for column in self.episodes[1:])),
         )
 
     def unmeasured(self) -> "Histories":

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from estimators.core.optimiser import Score
-from estimators.joint.block import Block, Integral, in_blocks
+from estimators.joint.block import Integral, PeopleBlock, in_blocks
 from estimators.joint.form import Form
 from estimators.joint.histories import Histories
 from estimators.joint.matrices import product, shared_product, transposed
 from estimators.joint.normal import NormalPart
 from estimators.joint.rules import Fineness, NodeRule, node_rule
-from estimators.joint.timeline import Curves, Timeline
+from estimators.joint.timeline import HazardCurves, HazardTimeline
 from sim.core.spec import Array
 
 
@@ -24,7 +24,7 @@ class JointSample(NamedTuple):
     cause: Array
 
 
-def _evaluate(block: Block, curves: Curves, rule: NodeRule, scored: bool) -> tuple[float, Array]:
+def _evaluate(block: PeopleBlock, curves: HazardCurves, rule: NodeRule, scored: bool) -> tuple[float, Array]:
     """A block's log-likelihood and, if `scored`, its derivatives by coefficient and person."""
     vector = curves.vector
     normal = block.normal_part(curves)
@@ -48,7 +48,9 @@ def _evaluate(block: Block, curves: Curves, rule: NodeRule, scored: bool) -> tup
     return value, scores
 
 
-def _hazard_scores(scores: Array, block: Block, curves: Curves, integral: Integral) -> tuple[Array, Array]:
+def _hazard_scores(
+    scores: Array, block: PeopleBlock, curves: HazardCurves, integral: Integral
+) -> tuple[Array, Array]:
     """Fill in each cause's scores, and give the derivatives of survival by the grid's centre and axes."""
     effects = len(integral.axes)
     by_centre = np.zeros_like(integral.centre)
@@ -73,7 +75,7 @@ def _hazard_scores(scores: Array, block: Block, curves: Curves, integral: Integr
 
 
 def _add_episode_scores(
-    scores: Array, block: Block, vector: Array, integral: Integral, weights: Array
+    scores: Array, block: PeopleBlock, vector: Array, integral: Integral, weights: Array
 ) -> None:
     """Allow for the times when people's covariates differed from their latest."""
     episodes = block.people.episodes
@@ -85,7 +87,7 @@ def _add_episode_scores(
 
 
 def _add_non_normal_scores(
-    scores: Array, block: Block, integral: Integral, by_centre: Array, by_axes: Array
+    scores: Array, block: PeopleBlock, integral: Integral, by_centre: Array, by_axes: Array
 ) -> None:
     """Fill in the scores of the non-normal markers' dispersions, and add to `by_centre` and `by_axes`."""
     for marker in block.form.non_normal:
@@ -99,7 +101,12 @@ def _add_non_normal_scores(
 
 
 def _add_normal_scores(
-    scores: Array, block: Block, curves: Curves, normal: NormalPart, by_centre: Array, by_axes: Array
+    scores: Array,
+    block: PeopleBlock,
+    curves: HazardCurves,
+    normal: NormalPart,
+    by_centre: Array,
+    by_axes: Array,
 ) -> None:
     """Carry the derivatives by the grid's centre and axes back through the normal part."""
     form = block.form
@@ -129,19 +136,19 @@ class JointLikelihood:
     ) -> None:
         self.form = form
         self.fineness = fineness
-        self.timeline = Timeline(form, around, np.append(sample.exit, sample.entry), fineness.order)
+        self.timeline = HazardTimeline(form, around, np.append(sample.exit, sample.entry), fineness.order)
         curves = self.timeline.curves(around)
-        self._blocks: list[tuple[Block, Array, Block | None]] = []
+        self._blocks: list[tuple[PeopleBlock, Array, PeopleBlock | None]] = []
         for who in in_blocks(form, sample.histories, fineness, sample.exit):
             people = sample.histories.take(who)
             entry = sample.entry[who]
             late = np.flatnonzero(entry > form.template.start)
             since = entry if len(late) and not selected else None
-            block = Block(self.timeline, people, sample.exit[who], sample.cause[who], since)
+            block = PeopleBlock(self.timeline, people, sample.exit[who], sample.cause[who], since)
             block.centre(curves)
             before = None
             if len(late) and selected:
-                before = Block(self.timeline, people.take(late).unmeasured(), entry[late])
+                before = PeopleBlock(self.timeline, people.take(late).unmeasured(), entry[late])
                 before.centre(curves)
             self._blocks.append((block, late, before))
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimators.joint.block import BLOCK, Block, Integral
+from estimators.joint.block import BLOCK, Integral, PeopleBlock
 from estimators.joint.form import Form
 from estimators.joint.histories import Histories
 from estimators.joint.rules import LADDER, MAX_NODES, Fineness, NodeRule, Rungs, fineness_at, node_rule
-from estimators.joint.timeline import Curves, Timeline
+from estimators.joint.timeline import HazardCurves, HazardTimeline
 from sim.core.spec import Array
 
 PLANAR_LADDER = [
@@ -68,14 +68,14 @@ class Outlook:
     ) -> None:
         vector = form.vector(form.estimates())
         cuts = [landmarks.max(), horizons.min()]
-        self.timeline = Timeline(form, vector, np.append(landmarks, horizons), fineness.order, cuts)
+        self.timeline = HazardTimeline(form, vector, np.append(landmarks, horizons), fineness.order, cuts)
         self.curves = self.timeline.curves(vector)
         self.rule = node_rule(fineness, form.layout.effects)
         self.horizons = horizons
         self.drawn = drawn
 
     @cached_property
-    def drawn_curves(self) -> list[Curves]:
+    def drawn_curves(self) -> list[HazardCurves]:
         return [self.timeline.curves(vector) for vector in self.drawn]
 
     def block(self, people: Histories, landmarks: Array) -> "BlockOutlook":
@@ -89,7 +89,7 @@ class BlockOutlook:
     def __init__(self, outlook: Outlook, people: Histories, landmarks: Array) -> None:
         self.outlook = outlook
         timeline = outlook.timeline
-        self.block = Block(timeline, people, landmarks)
+        self.block = PeopleBlock(timeline, people, landmarks)
         self.block.centre(outlook.curves, 1e-4)
         self.competing = len(timeline.form.causes) > 1
         self.to_horizons = timeline.up_to(outlook.horizons)
@@ -158,7 +158,7 @@ class BlockOutlook:
             total += np.einsum("ohni,ni->ohi", chances, masses[some])
         return np.asarray(total / masses[counted].sum(axis=0))
 
-    def _log_remainder(self, curves: Curves, paths: Array, hazards: Array, weights: Array) -> Array:
+    def _log_remainder(self, curves: HazardCurves, paths: Array, hazards: Array, weights: Array) -> Array:
         """The log of what the normal part leaves out of each person's likelihood, at these paths."""
         remainder = -np.abs(
             np.einsum("...ji,...ji->...i", weights, hazards[:, : self.block.rows]).sum(axis=0)
@@ -167,7 +167,7 @@ class BlockOutlook:
             remainder = remainder + marker.log_remainder(curves.vector, paths)
         return np.asarray(remainder)
 
-    def _draw(self, curves: Curves, normals: Array, time_weights: Array) -> tuple[Array, Array]:
+    def _draw(self, curves: HazardCurves, normals: Array, time_weights: Array) -> tuple[Array, Array]:
         """The chances at one draw, and the remainder's part of its log importance weight."""
         block = self.block
         normal = block.normal_part(curves)

@@ -11,13 +11,13 @@ from scipy import special
 
 from estimators.core.fit import Fit, model_of
 from estimators.core.tables import People, Table
-from estimators.joint.block import Block, in_blocks
+from estimators.joint.block import PeopleBlock, in_blocks
 from estimators.joint.data import JointData
 from estimators.joint.form import Form
 from estimators.joint.histories import Histories
 from estimators.joint.outlook import BlockOutlook, Outlook, PredictionLadder
 from estimators.joint.rules import Fineness, Rungs
-from estimators.joint.timeline import Timeline
+from estimators.joint.timeline import HazardTimeline
 from sim.core.errors import InputError
 from sim.core.spec import Array
 from sim.core.streams import RngLike, as_streams
@@ -228,11 +228,11 @@ def predict_marker(
     form, ids, histories, landmarks = _read(model, measurements, people, landmark)
     times = np.atleast_1d(np.asarray(time, dtype=float))
     vector = form.vector(form.estimates())
-    timeline = Timeline(form, vector, landmarks, order=9)
+    timeline = HazardTimeline(form, vector, landmarks, order=9)
     curves = timeline.curves(vector)
     paths = np.empty((form.layout.size, len(ids)))
     for who in in_blocks(form, histories, Fineness(9, 1, 1), landmarks):
-        block = Block(timeline, histories.take(who), landmarks[who])
+        block = PeopleBlock(timeline, histories.take(who), landmarks[who])
         block.centre(curves, 1e-4)
         paths[:, who] = block.normal_part(curves).paths(block.grid.mode)
     columns = {"id": ids.repeat(len(times)), TIME: np.tile(times, len(ids))}

@@ -8,7 +8,7 @@ from scipy import special
 
 from estimators.core.fit import Fit, model_of
 from estimators.core.tables import People
-from estimators.joint.block import Block, in_blocks
+from estimators.joint.block import PeopleBlock, in_blocks
 from estimators.joint.data import JointData, check_follow_up, read_causes
 from estimators.joint.form import Form
 from estimators.joint.histories import Histories
@@ -16,7 +16,7 @@ from estimators.joint.matrices import product, transposed
 from estimators.joint.outlook import PredictionLadder
 from estimators.joint.readings import Readings
 from estimators.joint.rules import node_rule
-from estimators.joint.timeline import Timeline
+from estimators.joint.timeline import HazardTimeline
 from sim.core.spec import Array
 from sim.core.streams import RngLike, Streams, as_streams
 from sim.models.joint.markers import MixedMarker
@@ -50,16 +50,18 @@ class _Posteriors:
         fineness = PredictionLadder(form).moderate()
         vector = form.vector(form.estimates())
         entry = data.people.entry
-        timeline = Timeline(form, vector, np.append(data.exit, entry), fineness.order)
+        timeline = HazardTimeline(form, vector, np.append(data.exit, entry), fineness.order)
         self.curves = timeline.curves(vector)
         self.rule = node_rule(fineness, form.layout.effects)
         histories = Histories.of(form, data, data.exit)
         for who in in_blocks(form, histories, fineness, data.exit):
             theirs = histories.take(who)
-            observed = Block(timeline, theirs, data.exit[who], since=entry[who]).weights(vector)
-            self._fill(who, Block(timeline, theirs, data.exit[who], cause[who]), observed, uniforms[who])
+            observed = PeopleBlock(timeline, theirs, data.exit[who], since=entry[who]).weights(vector)
+            self._fill(
+                who, PeopleBlock(timeline, theirs, data.exit[who], cause[who]), observed, uniforms[who]
+            )
 
-    def _fill(self, who: Array, block: Block, observed: Array, uniforms: Array) -> None:
+    def _fill(self, who: Array, block: PeopleBlock, observed: Array, uniforms: Array) -> None:
         """`observed` has the weights that integrate each person's hazards from their entry."""
         curves = self.curves
         block.centre(curves)

@@ -22,6 +22,7 @@ from sim.models.joint.model import MAX_EFFECTS, JointModel
 from sim.models.joint.shapes import TIME
 
 MAX_NON_NORMAL_EFFECTS = 6
+MAX_BERNOULLI_EFFECTS = 4
 MOST_NEGATIVE = 0.05
 """The largest share of a count that a normal model may put below zero, unless it was asked for."""
 
@@ -191,6 +192,7 @@ class Specification:
             for name, marker in markers.items()
             if marker["family"] != "normal" or self.data.readings[name].below.any()
         ]
+        bernoulli = [name for name, marker in markers.items() if marker["family"] == "bernoulli"]
         limits = [
             (list(markers), MAX_EFFECTS, "in all"),
             (
@@ -198,6 +200,7 @@ class Specification:
                 MAX_NON_NORMAL_EFFECTS,
                 "for markers that are not normal or have a limit of detection",
             ),
+            (bernoulli, MAX_BERNOULLI_EFFECTS, "for yes-or-no markers"),
         ]
         for names, limit, which in limits:
             total = sum(counts[name] for name in names)

@@ -15,7 +15,7 @@ from sim.core.spec import Array
 MIN_PANELS = 4
 
 
-class Curves(NamedTuple):
+class HazardCurves(NamedTuple):
     """What a vector of coefficients makes of the log hazards, at each of a timeline's times."""
 
     vector: Array
@@ -78,7 +78,7 @@ def _edges(form: Form, vector: Array, end: float, earliest: float, also: Sequenc
     return np.unique(np.concatenate([edges, *parts]))
 
 
-class Timeline:
+class HazardTimeline:
     """Gauss's rule on each panel. Part of a panel is integrated through the polynomial on the same nodes.
 
     limits: the times up to which hazards will be integrated.
@@ -124,12 +124,12 @@ class Timeline:
         """How many rows belong to panels that have ended by `time`."""
         return self.order * int(np.searchsorted(self.edges[1:], time, "right"))
 
-    def curves(self, vector: Array) -> Curves:
+    def curves(self, vector: Array) -> HazardCurves:
         """The baselines and the exposures for `vector`."""
         form = self.form
         shape = (form.layout.size, len(self.times))
         log_baseline = np.empty((len(form.causes), len(self._bases[0]), len(self.times)))
-        curves = Curves(vector, log_baseline, [], np.zeros((len(form.causes), *shape)), [])
+        curves = HazardCurves(vector, log_baseline, [], np.zeros((len(form.causes), *shape)), [])
         for c, cause in enumerate(form.causes):
             curves.baseline_slopes.append([])
             for stratum, baseline in enumerate(cause.baselines):

@@ -25,7 +25,7 @@ FEWEST_SIMULATED = 100
 TIMES = 13
 
 
-class Agreement(NamedTuple):
+class JointAgreement(NamedTuple):
     """By name: tables of `time`, `estimate` and, for the data, `low`, `high` and `people`."""
 
     observed_risks: dict[str, pd.DataFrame]
@@ -34,13 +34,13 @@ class Agreement(NamedTuple):
     model_markers: dict[str, pd.DataFrame]
 
 
-def agreement(model: JointModel, data: JointData, rng: RngLike = 1) -> Agreement:
+def agreement(model: JointModel, data: JointData, rng: RngLike = 1) -> JointAgreement:
     """Each cause's cumulative incidence, and each marker's mean among those still followed, over time."""
     exit = np.sort(data.exit)
     times = np.linspace(data.people.entry.min(), exit[max(len(exit) - FEWEST_FOLLOWED, 0)], TIMES)
     simulated = _cohort_like(model, data, rng)
     edges = times - (times[1] - times[0]) / 2
-    return Agreement(
+    return JointAgreement(
         _risks(model, data, times),
         _risks(model, simulated, times),
         {name: _means_in_bands(readings, edges) for name, readings in data.readings.items()},

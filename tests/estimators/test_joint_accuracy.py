@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from estimators import fit_joint, predict_survival, score_survival
@@ -75,6 +76,26 @@ def test_the_true_model_is_calibrated_and_censoring_does_not_move_its_scores():
         < 3.5
         < worst(score_survival(chance**1.5, people, landmark=2, horizon=5)[1])
     )
+
+
+def test_intervals_cover_the_scores_without_censoring_under_competing_risks():
+    rng = np.random.default_rng(0)
+
+    def scores(size, lapse_rate):
+        rates = np.exp(rng.normal(-1, 1, size))
+        times = rng.exponential(size=(3, size)) / [rates, np.full(size, 0.3), np.full(size, lapse_rate)]
+        labels = np.array(["dead", "moved", None])[times.argmin(axis=0)]
+        people = pd.DataFrame({"id": range(size), "exit": times.min(axis=0), "cause": labels})
+        incidence = rates / (rates + 0.3) * -np.expm1(-rates - 0.3)
+        return score_survival(pd.Series(1 - incidence), people, landmark=0, horizon=1, cause="dead").metrics
+
+    truth = scores(400_000, 1e-9)
+    assert truth["calibration_ratio"] == pytest.approx(1, abs=0.01)
+    samples = pd.DataFrame([scores(500, 0.8) for _ in range(300)])
+    for name in ("auc", "squared_error"):
+        covered = (samples[f"{name}_low"] < truth[name]) & (truth[name] < samples[f"{name}_high"])
+        assert stats.binomtest(covered.sum(), 300, 0.95).pvalue > 0.005
+        assert samples[f"{name}_se"].mean() == pytest.approx(samples[name].std(), rel=3 / np.sqrt(600))
 
 
 def test_a_fit_to_few_people_gives_wider_intervals_than_its_estimates_alone():

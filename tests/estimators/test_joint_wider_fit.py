@@ -247,6 +247,7 @@ def test_the_posterior_of_counts_and_competing_risks_is_near_the_maximum():
             {"marker": ["platelets", "spiders", "ascites", "hepato"]},
             "Too many random effects: platelets",
         ),
+        ({}, {}, {"marker": ["spiders", "ascites", "hepato"], "family": None}, "for yes-or-no markers is 4"),
         ({}, {}, {"family": {"platelet": "poisson"}}, "Did you mean 'platelets'"),
         ({}, {}, {"family": "poison"}, "Did you mean 'poisson'"),
         ({}, {}, {"hazard": {"death": "drug"}}, "Did you mean 'dead'"),

@@ -20,7 +20,8 @@ from scenarios.checks.check import Check
 from scenarios.checks.joint_fit import agreement
 from scenarios.execution.runner import Runner
 from scenarios.fit_scenario import FitScenario
-from scenarios.kinds.joint import fit_report, report
+from scenarios.kinds.joint.report import fit as report
+from scenarios.kinds.joint.report.simulation import example_section
 from scenarios.report.fits import fit_section
 from scenarios.report.outcome import KeyFigure, Outcome, Section
 from sim.core.clock import Clock
@@ -77,26 +78,26 @@ class JointFitScenario(FitScenario):
         model = fit.model
         data = JointData.for_model(model, given[0], People.read(given[1])).complete(model.covariates)
         ratios = hazard_ratios(fit)
-        parts = _Parts(fit_report.ratio_figures(ratios, model))
+        parts = _Parts(report.ratio_figures(ratios, model))
         parts.tables["separate"] = separate.table().reset_index()
 
         runner.step("Comparing the model with the data")
         parts.sections.append(_agreement_section(model, data, clock, streams))
         if len(ratios) and fit.converged and separate.converged:
-            parts.sections.append(fit_report.side_by_side(fit, separate))
+            parts.sections.append(report.side_by_side(fit, separate))
             parts.summary["p_value"] = fit.compare_lr_test(separate)[1]
-            parts.figures.append(fit_report.test_figure(parts.summary["p_value"]))
+            parts.figures.append(report.test_figure(parts.summary["p_value"]))
         self._add_accuracy(parts, fit, separate, data)
         residuals = residuals_of(model, data, streams)
-        parts.sections.append(fit_report.residuals_section(residuals, clock.describe()))
+        parts.sections.append(report.residuals_section(residuals, clock.describe()))
         private = {f"private-{name}": table for name, table in residuals._asdict().items() if self.per_person}
         if self.example:
             outlooks = self.example.outlooks(model, separate.model, streams)
-            parts.sections.append(report.example_section(self.example, model, outlooks, clock.describe()))
+            parts.sections.append(example_section(self.example, model, outlooks, clock.describe()))
             parts.tables["example"] = outlooks.table
         self._add_other_fits(parts, fit, given, runner)
         return Outcome(
-            fit_report.answer(fit, ratios, data),
+            report.answer(fit, ratios, data),
             fit.table().reset_index(),
             [*parts.sections, fit_section(fit)],
             parts.figures,
@@ -117,14 +118,14 @@ class JointFitScenario(FitScenario):
         except InputError as error:
             if self.landmark is not None or self.horizon:
                 raise
-            parts.sections.append(fit_report.unscored_section(error))
+            parts.sections.append(report.unscored_section(error))
             return
         causes = list(fit.model.all_causes)
         scores = {cause: (joint[cause].accuracy(), alone[cause].accuracy()) for cause in causes}
-        parts.sections.append(fit_report.accuracy_section(scores, landmark, horizon))
-        parts.figures += fit_report.auc_figures(scores, landmark, horizon)
+        parts.sections.append(report.accuracy_section(scores, landmark, horizon))
+        parts.figures += report.auc_figures(scores, landmark, horizon)
         overall = joint[None].accuracy().metrics
-        parts.summary["accuracy"] = {"landmark": landmark, "horizon": horizon, **overall, "left_out": 0}
+        parts.summary["accuracy"] = {"landmark": landmark, "horizon": horizon, **overall}
         if len(causes) > 1:
             parts.summary["accuracy"]["causes"] = {cause: dict(scores[cause][0].metrics) for cause in causes}
 
@@ -135,12 +136,12 @@ class JointFitScenario(FitScenario):
         if self.compare or (self.compare is None and is_small):
             runner.step("Fitting the other associations")
             ranking = compare_associations(*given, **dict(self.fit))
-            parts.sections.append(fit_report.ranking_section(ranking))
+            parts.sections.append(report.ranking_section(ranking))
             parts.tables["associations"] = ranking.reset_index()
         if self.bayesian:
             runner.step("Sampling the posterior")
             posterior = fit_joint_bayes(*given, rng=Streams(self.seed), **dict(self.fit))
-            parts.sections.append(fit_report.posterior_section(posterior))
+            parts.sections.append(report.posterior_section(posterior))
             parts.tables["posterior"] = posterior.table().reset_index()
             parts.tests.append(Check.near("The chains converged", posterior.converged, 1))
 
@@ -158,6 +159,6 @@ class _Parts:
 
 def _agreement_section(model: JointModel, data: JointData, clock: Clock, streams: Streams) -> Section:
     try:
-        return fit_report.agreement_section(agreement(model, data, streams), clock.describe())
+        return report.agreement_section(agreement(model, data, streams), clock.describe())
     except InputError as error:
-        return fit_report.unsimulated_section(error)
+        return report.unsimulated_section(error)

@@ -18,7 +18,7 @@ from estimators.joint.options import JointOptions
 from estimators.joint.summaries import default_window
 from scenarios.checks import joint_recovery, joint_rivals
 from scenarios.execution.runner import Runner
-from scenarios.kinds.joint import report
+from scenarios.kinds.joint.report import simulation as report
 from scenarios.recovery import RecoveryScenario, converged
 from scenarios.report.outcome import Outcome
 from sim.core.clock import Clock

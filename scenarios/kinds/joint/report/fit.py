@@ -11,10 +11,10 @@ from estimators.joint.bayes import Posterior
 from estimators.joint.data import JointData, read_causes
 from estimators.joint.estimator import FEATURES
 from estimators.joint.residuals import JointResiduals
-from scenarios.checks.joint_fit import Agreement
+from scenarios.checks.joint_fit import JointAgreement
 from scenarios.checks.joint_recovery import SCORES
 from scenarios.kinds.joint import charts
-from scenarios.kinds.joint.report import SCORE_NAMES, grid, prose
+from scenarios.kinds.joint.report.simulation import SCORE_NAMES, grid, prose
 from scenarios.report.charts import Axis, Chart
 from scenarios.report.numbers import number, with_interval
 from scenarios.report.outcome import Figure, Grid, KeyFigure, Section
@@ -55,7 +55,7 @@ def test_figure(p_value: float) -> KeyFigure:
     return KeyFigure("Against no association", prose("p_value", p=p_value), "likelihood ratio")
 
 
-def agreement_section(agreement: Agreement, unit: str) -> Section:
+def agreement_section(agreement: JointAgreement, unit: str) -> Section:
     risk = Axis("Cumulative risk", format=".1%")
     risks = [
         charts.against_model(f"The risk of {cause}", risk, observed, agreement.model_risks[cause], unit)

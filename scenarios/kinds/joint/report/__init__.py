@@ -1,0 +1,1 @@
+"""The sections, answers and key figures of the joint model's reports."""
