@@ -26,14 +26,14 @@ SETTLES_THE_MEAN = 500
 
 
 @dataclass(frozen=True)
-class Agreement:
+class StayAgreement:
     """A model's law beside the life table of the stays that it was fitted to."""
 
     fitted: RecordedLaw
     life: LifeTable
 
     @classmethod
-    def of(cls, model: StayModel, life: LifeTable) -> "Agreement":
+    def of(cls, model: StayModel, life: LifeTable) -> "StayAgreement":
         """Over the model's own case mix."""
         return cls(RecordedLaw(model.law_over(*few_cases(model, CASES)), life.records.recorded), life)
 
@@ -72,7 +72,7 @@ class Agreement:
         return 0.0 if limit == np.inf else float(1 - self.fitted.cdf(limit).sum())
 
 
-def warnings_against(model: StayModel, agreement: Agreement) -> list[str]:
+def warnings_against(model: StayModel, agreement: StayAgreement) -> list[str]:
     """What a reader must know before relying on a fitted model."""
     life = agreement.life
     warnings = []
@@ -88,10 +88,11 @@ def warnings_against(model: StayModel, agreement: Agreement) -> list[str]:
             f"The model expects {unseen:.1%} of stays to last longer than these data can show. Its mean and "
             "targets rest on that unseen tail, and their intervals do not allow for a tail of another shape."
         )
-    elif life.records.max_los is not None and unseen > UNSEEN / 10:
+    max_los = life.records.max_los
+    if max_los is not None and life.records.inner_range()[1] > max_los.max() / 2:
         warnings.append(
-            f"The model expects {unseen:.1%} of stays to outlast the whole extract. "
-            "The figures from the data leave those out, and so understate the mean."
+            "Some stays last most of the extract, which cannot show one that outlasts it. Its figures leave "
+            "those out, and may understate the mean. Use a longer extract, or add the unfinished stays."
         )
     if unseen > UNSEEN / 10 or life.records.exit_counts.sum() < SETTLES_THE_MEAN:
         cases = few_cases(model, 16)

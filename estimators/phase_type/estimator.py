@@ -15,7 +15,7 @@ from estimators.core.stay_observations import CENSORED, Observations
 from estimators.core.stay_records import Recorded, StayRecords
 from estimators.core.tables import Table, TableError
 from estimators.evaluation.life_table import LifeTable
-from estimators.evaluation.stay_agreement import Agreement, warnings_against
+from estimators.evaluation.stay_agreement import StayAgreement, warnings_against
 from estimators.phase_type.identification import Identification
 from estimators.phase_type.layout import PhaseTypeLayout
 from estimators.phase_type.options import PhaseTypeOptions
@@ -101,7 +101,7 @@ def fit_phase_type(
         notes=(*records.notes(), *_notes(layout, len(tried))),
         tables={"sizes": pd.DataFrame(sizes, columns=["phases", "parameters", "llf", "bic", "chosen"])},
     )
-    agreement = Agreement.of(fit.model, LifeTable(records))
+    agreement = StayAgreement.of(fit.model, LifeTable(records))
     return fit.with_warnings(*warnings, *warnings_against(fit.model, agreement)).with_clock(clock)
 
 

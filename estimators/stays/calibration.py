@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from estimators.evaluation.life_table import LifeTable
-from estimators.evaluation.stay_agreement import Agreement
+from estimators.evaluation.stay_agreement import StayAgreement
 from sim.core.disclosure import smallest_cell
 from sim.core.spec import Array
 from sim.models.stays.calibration import StayCalibration
@@ -26,7 +26,7 @@ SPILL = 0.004
 LAST_SHARE = 1e-7
 
 
-def _variance_gap(agreement: Agreement) -> float:
+def _variance_gap(agreement: StayAgreement) -> float:
     """The model's variance less the data's, in units of the gap that is allowed; 0 if the tail is hidden."""
     life = agreement.life
     if not life.is_complete or life.records.max_los is not None:
@@ -38,7 +38,7 @@ def _variance_gap(agreement: Agreement) -> float:
     return float((agreement.fitted.law.sd() ** 2 - observed.estimate) / allowed)
 
 
-def is_rejected(agreement: Agreement) -> bool:
+def is_rejected(agreement: StayAgreement) -> bool:
     """Whether the curve, mean or spread differs from the data's by enough to matter, beyond chance.
 
     Most samples of a long-tailed law have less spread than it has, so only too little in the model counts.
@@ -54,7 +54,7 @@ def is_rejected(agreement: Agreement) -> bool:
     )
 
 
-def reproduces(agreement: Agreement) -> bool:
+def reproduces(agreement: StayAgreement) -> bool:
     """Whether a ward built on the model would have the data's load and spread."""
     life = agreement.life
     if is_rejected(agreement) or agreement.fitted.law.sd() == np.inf:
@@ -84,7 +84,7 @@ def _rounded(model_days: Array, days: Array) -> StayCalibration:
     return StayCalibration(model_days=kept_model_days.tolist(), days=kept_days.tolist())
 
 
-def rescaling(agreement: Agreement) -> StayCalibration:
+def rescaling(agreement: StayAgreement) -> StayCalibration:
     """One factor on every stay, which gives the data's mean and keeps the family's shape."""
     remaining = np.concatenate([[0.99, 0.9, 0.7, 0.5], np.geomspace(0.3, LAST_SHARE, 14)])
     model_days = _model_days(agreement.fitted.law, remaining)
@@ -159,7 +159,7 @@ def _edges(cells: _Cells, recorded: str) -> tuple[Array, Array]:
     return low, high
 
 
-def onto_observed(agreement: Agreement) -> StayCalibration:
+def onto_observed(agreement: StayAgreement) -> StayCalibration:
     """The model's quantiles onto the observed ones. The last cell is an exponential tail of its own mean."""
     life = agreement.life
     law = agreement.fitted.law

@@ -27,6 +27,8 @@ FEWEST_FOR_OWN_LAW = 20
 MOST_LAWS = 5
 FEWEST_PER_EFFECT = 10
 MOST_COMPONENTS = 8
+# A length is a spike if its count is this many standard errors above those of both its neighbours.
+SPIKE_ERRORS = 3
 
 
 class StayCandidate(NamedTuple):
@@ -108,6 +110,15 @@ class CandidateSearch:
         variance = np.sum((response - predictors @ coefficients) ** 2) / data.stays()
         return coefficients, max(float(np.sqrt(variance)), 0.1)
 
+    @cached_property
+    def _spikes(self) -> Array:
+        """The lengths far commoner than their neighbours, such as whole weeks; the sharpest first."""
+        lengths, counts = np.unique(self.records.los[self.records.ended], return_counts=True)
+        neighbours = np.maximum(counts[:-2], counts[2:])
+        excess = (counts[1:-1] - neighbours) / np.sqrt(counts[1:-1] + neighbours)
+        sharp = np.flatnonzero(excess > SPIKE_ERRORS)
+        return np.asarray(lengths[1:-1][sharp[np.argsort(-excess[sharp])]])
+
     def _one_law(self, family: FamilyName) -> _Mixture:
         """One component for all exits, from least squares or, if a stay is out of reach, a wider start."""
         coefficients, sd = self._least_squares
@@ -161,7 +172,7 @@ class CandidateSearch:
 
     def _grown(self, mixture: _Mixture) -> _Mixture | None:
         """The best with one more component. Every start takes a few steps, and the best two go on."""
-        starts = [self._fit(form, values, steps=6) for form, values in _larger_starts(mixture)]
+        starts = [self._fit(form, values, steps=6) for form, values in _larger_starts(mixture, self._spikes)]
         starts.sort(key=lambda start: -np.nan_to_num(start.point.score.value, nan=-np.inf))
         finished = [self._fit(start.layout.form, start.values(), 60, 1e-2) for start in starts[:2]]
         sound = [each for each in finished if self._is_sound(each)]
@@ -235,8 +246,8 @@ def _share_in_last_phase(layout: PhaseTypeLayout, x: Array) -> float:
     return float(np.prod(rates[:onward] / totals[:onward]))
 
 
-def _larger_starts(mixture: _Mixture) -> Iterator[tuple[MixtureForm, MixtureValues]]:
-    """Each component split in two; and for each law, a new one for day cases and one for a long tail."""
+def _larger_starts(mixture: _Mixture, spikes: Array) -> Iterator[tuple[MixtureForm, MixtureValues]]:
+    """Each component split in two; and for each law, a new one for day cases, a long tail or a spike."""
     form = mixture.layout.form
     components, exits = mixture.values()
     laws = np.array(form.law_of_component)
@@ -262,3 +273,8 @@ def _larger_starts(mixture: _Mixture) -> Iterator[tuple[MixtureForm, MixtureValu
         long_tail = [own[:, LOCATION].max() + np.log(2.5), np.log(2), total_weight + np.log(0.04), *effects]
         yield with_added(components, np.array(day_cases), law)
         yield with_added(components, np.array(long_tail), law)
+        narrow = own[own[:, LOG_SHAPE] > np.log(50), LOCATION]
+        unmatched = [days for days in spikes if np.all(np.abs(narrow - np.log(days)) > 0.1)]
+        for days in unmatched[:1]:
+            spike = [np.log(days), np.log(150), total_weight + np.log(0.03), *effects]
+            yield with_added(components, np.array(spike), law)

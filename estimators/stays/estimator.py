@@ -13,7 +13,7 @@ from estimators.core.optimiser import Optimum
 from estimators.core.stay_records import Recorded, StayRecords
 from estimators.core.tables import Table, TableError
 from estimators.evaluation.life_table import LifeTable
-from estimators.evaluation.stay_agreement import Agreement, warnings_against
+from estimators.evaluation.stay_agreement import StayAgreement, warnings_against
 from estimators.phase_type.estimator import NOT_UNIQUE, fit_phase_type
 from estimators.phase_type.layout import PhaseTypeLayout
 from estimators.stays.calibration import is_rejected, onto_observed, reproduces, rescaling
@@ -92,7 +92,7 @@ def fit_stays(
         notes=(*records.notes(), *_notes(choice, chosen)),
         tables={"families": choice.table(chosen), "effects": effects},
     )
-    agreement = Agreement.of(fit.model, LifeTable(records))
+    agreement = StayAgreement.of(fit.model, LifeTable(records))
     if len(tried) > 1 and not reproduces(agreement):
         fit, agreement = _calibrated(fit, agreement)
     return fit.with_warnings(*warnings_against(fit.model, agreement)).with_clock(clock)
@@ -179,16 +179,16 @@ def _notes(choice: FamilyChoice, chosen: StayCandidate) -> list[str]:
     return notes
 
 
-def _calibrated(fit: Fit[StayModel], agreement: Agreement) -> tuple[Fit[StayModel], Agreement]:
+def _calibrated(fit: Fit[StayModel], agreement: StayAgreement) -> tuple[Fit[StayModel], StayAgreement]:
     """The fit with the gentlest calibration that reproduces the data, and how it then agrees with them."""
     rejected = is_rejected(agreement)
     model = fit.model.replace(calibration=rescaling(agreement))
     remark = RESCALED.format(factor=1 / agreement.mean_ratio())
-    calibrated = Agreement.of(model, agreement.life)
+    calibrated = StayAgreement.of(model, agreement.life)
     if not reproduces(calibrated):
         model = fit.model.replace(calibration=onto_observed(agreement))
         remark = MAPPED
-        calibrated = Agreement.of(model, agreement.life)
+        calibrated = StayAgreement.of(model, agreement.life)
     fit = replace(fit, model=model)
     if rejected:
         return fit.with_warnings(NO_FAMILY_FOLLOWS + remark + BEFORE_CALIBRATION), calibrated

@@ -254,6 +254,7 @@ def test_truncation_is_allowed_for(family, column, recorded):
     assert fit.converged
     assert mean["estimate"] == pytest.approx(6, abs=3.5 * mean["se"])
     assert abs(stays["los"].mean() - 6) > 8 * mean["se"]
+    assert ("last most of the extract" in fit.summary()) == (column == "max_los")
 
 
 @pytest.mark.parametrize("recorded", ["exact", "nights", "days_started"])
@@ -270,6 +271,15 @@ def test_stays_that_no_family_follows_are_still_reproduced(recorded):
     assert simulated.std() == pytest.approx(los.std(), rel=0.05)
     for target in (3, 6, 7, 13, 14, 21):
         assert np.mean(simulated <= target) == pytest.approx(np.mean(los <= target), abs=0.012)
+
+
+def test_a_mixture_finds_weekly_spikes():
+    rng = np.random.default_rng(1)
+    days = rng.lognormal(2, 0.7, 4000)
+    days = np.where(rng.random(4000) < 0.3, 7 * np.ceil(days / 7), days)
+    model = fit_stays(pd.DataFrame({"los": nights(days, rng)}), families="erlang_mixture").model
+    narrow = [round(part.scale * part.shape) for part in model.lengths["all"] if part.shape > 100]
+    assert {7, 14, 21} <= set(narrow)
 
 
 def test_a_model_holds_no_value_of_an_outlying_person():

@@ -15,7 +15,7 @@ MOST_PANELS = 6
 TIME = "Days since admission"
 
 
-class Curves(Spec):
+class DischargeCurves(Spec):
     """Which curves of discharge to draw."""
 
     panels: str | None = None
@@ -49,7 +49,12 @@ def _compared(labels: Sequence[str], curves: Sequence[ComparedCurve]) -> list[Ma
 
 
 def discharge_chart(
-    title: str, draws: StayDraws, curves: Curves, fixed: dict[str, Any], exit: str | None, compliance: float
+    title: str,
+    draws: StayDraws,
+    curves: DischargeCurves,
+    fixed: dict[str, Any],
+    exit: str | None,
+    compliance: float,
 ) -> Chart:
     """The chance of having left, for one panel or one exit."""
     mixes = curves.line_mixes(fixed)
@@ -59,7 +64,7 @@ def discharge_chart(
 
 
 def targets_chart(
-    title: str, draws: StayDraws, curves: Curves, fixed: dict[str, Any], compliance: float
+    title: str, draws: StayDraws, curves: DischargeCurves, fixed: dict[str, Any], compliance: float
 ) -> Chart:
     """The target that each level of compliance implies, along a covariate."""
     shares = sorted({0.5, 0.8, compliance}, reverse=True)

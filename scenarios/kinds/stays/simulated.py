@@ -18,7 +18,7 @@ from scenarios.checks.measuring import converged
 from scenarios.checks.stay_draws import StayDraws
 from scenarios.checks.unchecked import rare
 from scenarios.execution.runner import Runner
-from scenarios.kinds.stays.charts import Curves
+from scenarios.kinds.stays.charts import DischargeCurves
 from scenarios.kinds.stays.report.simulation import SimulationReport, refits_title
 from scenarios.recovery import RecoveryScenario
 from scenarios.report.outcome import Outcome
@@ -65,7 +65,7 @@ class StaysScenario(RecoveryScenario):
     """Which model to refit; by default the true one's own structure or family."""
     large_cohort: int = Field(40_000, ge=1000, le=MAX_PATIENTS)
     """Patients in the one large fit that shows each parameter of a stated structure recovered."""
-    curves: Curves = Curves()
+    curves: DischargeCurves = DischargeCurves()
     """Which curves of discharge the report draws."""
 
     @model_validator(mode="after")

@@ -8,7 +8,7 @@ from scenarios.checks.counts import Counting, JudgedCounts
 from scenarios.checks.large_cohort import LargeCohort
 from scenarios.checks.stay_draws import PATIENTS, StayDraws
 from scenarios.execution.runner import Replications
-from scenarios.kinds.stays.charts import Curves, counts_chart, discharge_chart, targets_chart
+from scenarios.kinds.stays.charts import DischargeCurves, counts_chart, discharge_chart, targets_chart
 from scenarios.recovery import Recovered
 from scenarios.report.numbers import number, percent
 from scenarios.report.outcome import Figure, Grid, KeyFigure, Outcome, Section
@@ -31,7 +31,7 @@ class SimulationReport:
     """All that a run of kind `stays` found."""
 
     draws: StayDraws
-    curves: Curves
+    curves: DischargeCurves
     compliance: float
     counting: Counting
     counted: Replications
