@@ -5,6 +5,7 @@ import atexit
 import contextlib
 import datetime
 import gc
+import importlib.util
 import io
 import json
 import os
@@ -133,6 +134,15 @@ def _schema(options: Options, invocation: Invocation) -> None:
         _put(f"{json.dumps(schema.json_schema(options.get('kind')), indent=1)}\n".encode(), options)
 
 
+def _app(options: Options, invocation: Invocation) -> None:
+    if not all(importlib.util.find_spec(name) for name in ("filelock", "plotly", "shiny")):
+        remedy = 'In a clone of Truthbed, run: pip install ".[app]", or uv run --extra app truthbed app'
+        raise InputError("The app needs the extra [app].", remedy)
+    from scenarios.app.launch import serve
+
+    serve(**options)
+
+
 def _simulate(options: Options, invocation: Invocation) -> None:
     from scenarios import running
 
@@ -216,11 +226,9 @@ class _Parser(argparse.ArgumentParser):
     def spell(self, option: Option) -> str:
         """An option as this command's flag or, if it has none, as a line of a scenario file."""
         flag = self.flags.get(option.key) or self.flags.get(option.key.rpartition(".")[2])
-        if option.value is None:
-            return flag or f"`{option.key}`"
         if flag is None:
-            return f"`{option.key} = {json.dumps(option.value, ensure_ascii=False)}`"
-        if flag in self.switches:
+            return option.in_toml()
+        if option.value is None or flag in self.switches:
             return flag
         # Double quotes are the only kind that cmd, PowerShell and sh all know.
         plain = re.fullmatch(r"[\w.=:/-]+", str(option.value))
@@ -356,6 +364,10 @@ def _parser() -> tuple[_Parser, list[str]]:
         epilog="Exit status: 0 done and all checks passed, 1 a check failed, 2 bad input.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    app = _command(commands, "app", _app, "plan beds in your browser, from an extract of ward stays")
+    app.option("--port N", "the port to listen on (default: any that is free)", int)
+    app.option("--no-browser", "print the address, and do not open it")
+    app.option("--folder DIR", "where your work is kept (default: truthbed-work in your home folder)", Path)
     run = _command(commands, "run", _run, "run a scenario, check it, and write its report")
     _command(commands, "list", _list, "list the presets")
     show = _command(commands, "show", _show, "print a preset, to save and edit")

@@ -1,0 +1,94 @@
+"""The jobs: each calls what the command calls, on a scenario file in the work's folder."""
+
+import json
+import threading
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from scenarios import running
+from scenarios.app.plotting import interactive_chart
+from scenarios.app.work import UPLOADS
+from scenarios.execution.progress import ProgressCallback
+from scenarios.extracts.data import Data
+from scenarios.extracts.preview import Preview, preview
+from scenarios.files.writing import write_csv
+from scenarios.loading import input_files, kind_named, load
+from scenarios.report.page import render_body
+from sim.core.errors import Option
+from sim.core.toml_files import atomically
+
+EXAMPLE_PRESET = "hospital-twin"
+
+
+@dataclass(frozen=True)
+class Context:
+    """A job's folder, where it reports, and what tells it to stop."""
+
+    folder: Path
+    progress: ProgressCallback
+    cancel: threading.Event
+
+
+def warm_up() -> None:
+    """Import what a planner's first job needs, while they are still reading the page."""
+    kind_named("fit_hospital")
+    kind_named("capacity")
+
+
+def read_previews(
+    context: Context, data: dict[str, Any], names: dict[str, list[str]]
+) -> dict[str, list[Preview]]:
+    """The first rows of each table's files. `names` are the columns that are sought in each table."""
+    settings = Data.parse(data)
+    return {
+        table: [
+            preview(file.replace(file=str(context.folder / file.file)), sought, settings)
+            for file in getattr(settings, table)
+        ]
+        for table, sought in names.items()
+    }
+
+
+def write_example(context: Context, file: str) -> None:
+    """An invented hospital's extract, with dates as a real one has."""
+    scenario: Any = load(EXAMPLE_PRESET)
+    visits = running.simulate(scenario)["visits"]
+    for column in ("admission", "discharge", "ready"):
+        moments = pd.Timestamp(scenario.model.start) + pd.to_timedelta(visits[column], unit="D")
+        visits[column] = moments.dt.strftime("%Y-%m-%d %H:%M")
+    (context.folder / UPLOADS).mkdir(exist_ok=True)
+    write_csv(visits, context.folder / file)
+
+
+def run(context: Context, name: str, file: str, write: bool = True) -> None:
+    """Run the scenario in `file`, and keep what the page shows. With `write`, results go to folder `name`."""
+    path = context.folder / file
+    text = path.read_bytes()
+    inputs = input_files(path, {}, load(path)) if write else set()
+    outcome = running.run(
+        path,
+        out=context.folder / name if write else None,
+        overwrite=True,
+        progress=context.progress,
+        cancel=context.cancel,
+        spelling=Option.in_toml,
+    )
+    if write:
+        _pack(context.folder / f"{name}.zip", path, text, inputs)
+    view = {"html": render_body(outcome, interactive_chart), "scenario": text.decode("utf-8-sig")}
+    with atomically(context.folder / f"{name}.view.json") as draft:
+        draft.write_text(json.dumps(view), "utf-8")
+
+
+def _pack(archive: Path, scenario: Path, text: bytes, inputs: set[Path]) -> None:
+    """The scenario as it was run, with the files that it names, but for uploaded rows."""
+    with atomically(archive) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as packed:
+        packed.writestr(scenario.name, text)
+        for path in sorted(inputs - {scenario}):
+            is_rows = path.parent.name == UPLOADS and path.suffix.lower() != ".toml"
+            if path.is_file() and path.parent == scenario.parent and not is_rows:
+                packed.write(path, path.name)
