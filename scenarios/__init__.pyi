@@ -12,6 +12,7 @@ from .loading import load as load
 from .planning.backtest.twin import backtest_hospital as backtest_hospital
 from .recovery import RecoveryScenario as RecoveryScenario
 from .report.outcome import Outcome as Outcome
+from .report.paper import paper_table as paper_table
 from .running import rerun as rerun
 from .running import run as run
 from .running import simulate as simulate

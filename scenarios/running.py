@@ -16,9 +16,12 @@ from scenarios import output
 from scenarios.execution.batch import columns_of, table_of
 from scenarios.execution.fingerprint import fingerprint
 from scenarios.execution.folder import Folder, drafting, move_in, refuse_to_replace_inputs
+from scenarios.execution.identity import MARKER, Identity, Marker
 from scenarios.execution.progress import ProgressCallback
+from scenarios.execution.reproducing import NotReproduced
 from scenarios.execution.runner import Runner
 from scenarios.execution.seeking import find_task
+from scenarios.execution.software import in_words
 from scenarios.loading import Source, input_files, load
 from scenarios.report.disclosure import shareable_settings
 from scenarios.report.outcome import Outcome
@@ -46,8 +49,21 @@ def default_folder(
     """A folder under results/ that no other scenario has, and that this one finds again to resume."""
     scenario = load(name_or_path, _changes(set, seed=seed))
     name = Path(name_or_path).stem if isinstance(name_or_path, str | Path) else scenario.kind
-    digest = fingerprint(sorted(scenario.identity().items()))
-    return Path("results", re.sub(r"[\W_]+", "-", name)[:60] + f"-{digest[:8]}")
+    stem = re.sub(r"[\W_]+", "-", name)[:60]
+    identity = scenario.identity()
+    digest = fingerprint(sorted(identity.digests.items()), *identity.sources.values())
+    own = Path("results", f"{stem}-{digest[:8]}")
+    return own if own.exists() else _folder_from_before_upgrade(stem, identity) or own
+
+
+def _folder_from_before_upgrade(stem: str, identity: Identity) -> Path | None:
+    """The scenario's latest folder under another digest, which an upgrade can change."""
+    markers = Path("results").glob(f"{stem}-{'?' * 8}/{MARKER}")
+    for file in sorted(markers, key=lambda file: file.stat().st_mtime, reverse=True):
+        marker = Marker.read(file.parent)
+        if marker.identity and not identity.differences(marker).edited:
+            return file.parent
+    return None
 
 
 def run(
@@ -75,7 +91,7 @@ def run(
     workers: how many processes to use. By default every core, once the work repays that.
     scheduler: the address of a Dask scheduler, whose workers are used in place of those.
     timeout: the seconds that one replication may take.
-    overwrite: whether to replace another scenario's results in `out`.
+    overwrite: whether to replace the results in `out`, whoever's they are, with ones that are made afresh.
     progress: a function that is called with each `Progress`, in the caller's thread; or True for a bar.
     cancel: an event that any thread may set. The run then raises `Cancelled`, and writes no results.
     command: what the report gives as the way to reproduce it.
@@ -95,12 +111,31 @@ def run(
     # Simulated people need no protection. A scenario that fits a user's files sets its own `min_cell`.
     with runner, min_cell(1):
         runner.stop_if_cancelled()
-        outcome = scenario.run(runner)
+        outcome = _run_or_restart(scenario, runner)
         runner.stop_if_cancelled()
     outcome = _with_every_warning(outcome, scenario, spelling)
     if folder:
         with folder.replacing_results() as draft:
             output.write_results(draft, scenario, outcome, command or _command(name_or_path, changes))
+    return outcome
+
+
+def _run_or_restart(scenario: Scenario, runner: Runner) -> Outcome:
+    """With `overwrite`, saved replications that cannot be reproduced are all dropped, and not refused."""
+    folder = runner.folder
+    try:
+        outcome = scenario.run(runner)
+    except NotReproduced:
+        if folder is None or not folder.overwrite:
+            raise
+        folder.discard_replications()
+        outcome = scenario.run(runner)
+    if folder and folder.superseded:
+        warning = (
+            f"The replications were run afresh. The results that {in_words(folder.other_makers[-1])} made "
+            f"are kept in {folder.superseded.relative_to(folder.path).as_posix()}."
+        )
+        return replace(outcome, warnings=[*outcome.warnings, warning])
     return outcome
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import pandas as pd
 from pydantic import Field
 
-from scenarios.execution.fingerprint import fingerprint
+from scenarios.execution.identity import Identity
 from scenarios.execution.runner import Runner
 from scenarios.report.outcome import Outcome
 from sim.core.errors import InputError
@@ -47,11 +47,15 @@ class Scenario(Spec):
         """What else bears on the results, besides the scenario's own keys."""
         return {}
 
-    def identity(self) -> dict[str, str]:
-        """A digest for each setting that bears on the results, by its dotted key. It gives away no path."""
-        data = self.model_dump(by_alias=True, exclude_defaults=True, exclude=set(self.incidental_keys))
-        settings = leaves(data | {"kind": self.kind} | self.depends_on())
-        return {".".join(path): fingerprint(value) for path, value in settings}
+    def identity(self) -> Identity:
+        """Digests of the settings and the user's code that bear on the results."""
+        chosen = self._settings(exclude_defaults=True) | self.depends_on()
+        return Identity(chosen, lambda: self._settings(exclude_defaults=False))
+
+    def _settings(self, exclude_defaults: bool) -> dict[str, Any]:
+        incidental = set(self.incidental_keys)
+        data = self.model_dump(by_alias=True, exclude_defaults=exclude_defaults, exclude=incidental)
+        return {".".join(path): value for path, value in leaves(data | {"kind": self.kind})}
 
     def inherited_warnings(self) -> list[str]:
         """What is known against the fitted models that the scenario is built on."""

@@ -4,7 +4,7 @@ Recovery scenarios and studies both take this way.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 from estimators.core.fit import Fit
 from scenarios.checks.check import Check
 from scenarios.checks.coverage import pooled_coverage
+from scenarios.checks.own_measures import OwnMeasures
 from scenarios.checks.performance import completed, performance
 
 LEVEL = 0.95
@@ -46,18 +47,20 @@ class Measured:
     failures: pd.DataFrame
     """`replication` and `cause`, for each fit that failed."""
     replications: int
+    level: float = LEVEL
+    """The coverage that the intervals claim."""
 
     def of_method(self, method: str) -> Self:
         """One method's part."""
         tables = (self.estimates, self.performance, self.failures)
         estimates, measures, failures = (table[table["method"] == method] for table in tables)
-        return type(self)(estimates, measures, failures, self.replications)
+        return replace(self, estimates=estimates, performance=measures, failures=failures)
 
     def of_estimands(self, names: Collection[str]) -> Self:
         """The part about these estimands."""
         estimates = self.estimates[self.estimates["estimand"].isin(list(names))]
         measures = self.performance[self.performance["estimand"].isin(list(names))]
-        return type(self)(estimates, measures, self.failures, self.replications)
+        return replace(self, estimates=estimates, performance=measures)
 
 
 def _expected_estimates(rows: pd.DataFrame, estimands: Sequence[str], methods: Sequence[str]) -> pd.DataFrame:
@@ -84,6 +87,8 @@ def measure(
     methods: Sequence[str] = (),
     reference: str | None = None,
     null: float = 0,
+    level: float = LEVEL,
+    own: OwnMeasures | None = None,
 ) -> Measured:
     """The performance of the estimates in `rows`. One that is missing is counted as a failure.
 
@@ -92,14 +97,17 @@ def measure(
     truth: each estimand's true value, or NaN. Rows of other estimands are left out.
     replications: how many were run.
     methods: their names, if both tables have a column `method`.
-    reference, null: as for `performance`.
+    reference, null, level: as for `performance`.
+    own: its `measures`.
     """
     expected = _expected_estimates(rows, list(truth), methods)
     expected = expected.merge(pd.DataFrame({"replication": range(replications)}), how="cross")
-    estimates = completed(expected.merge(rows, how="left", on=list(expected.columns)), truth, LEVEL)
+    estimates = completed(expected.merge(rows, how="left", on=list(expected.columns)), truth, level)
     # The estimates that lack a standard error are often the extreme ones, so they are kept.
-    measures = performance(estimates, reference=reference, null=null, without_interval="keep")
-    return Measured(estimates, measures, failures, replications)
+    measures = performance(
+        estimates, reference=reference, null=null, level=level, without_interval="keep", measures=own
+    )
+    return Measured(estimates, measures, failures, replications, level)
 
 
 def recovery_checks(name: str, measured: Measured) -> list[Check]:
@@ -111,10 +119,12 @@ def recovery_checks(name: str, measured: Measured) -> list[Check]:
     for estimand, rows in by_estimand:
         measures = rows.set_index("measure")
         checks.append(_bias_check(f"{name}: mean of {estimand}", measures))
-        checks.extend(_interval_checks(name, estimand, measures.loc["coverage"], runs - failed))
+        checks.extend(
+            _interval_checks(name, estimand, measures.loc["coverage"], runs - failed, measured.level)
+        )
     if by_estimand.ngroups > 1:
         label = f"{name}: coverage of all {by_estimand.ngroups} estimands together"
-        checks.append(pooled_coverage(label, measured.estimates, LEVEL, COVERAGE_SLACK))
+        checks.append(pooled_coverage(label, measured.estimates, measured.level, COVERAGE_SLACK))
     return checks
 
 
@@ -125,7 +135,7 @@ def coverage_over_settings(name: str, settings: Sequence[Measured]) -> Check:
         for number, measured in enumerate(settings)
     ]
     label = f"{name}: coverage at all {len(settings):,} settings together"
-    return pooled_coverage(label, pd.concat(parts, ignore_index=True), LEVEL, COVERAGE_SLACK)
+    return pooled_coverage(label, pd.concat(parts, ignore_index=True), settings[0].level, COVERAGE_SLACK)
 
 
 def _bias_check(name: str, measures: pd.DataFrame) -> Check:
@@ -136,11 +146,11 @@ def _bias_check(name: str, measures: pd.DataFrame) -> Check:
     )
 
 
-def _interval_checks(name: str, estimand: str, coverage: pd.Series, fits: int) -> list[Check]:
+def _interval_checks(name: str, estimand: str, coverage: pd.Series, fits: int, level: float) -> list[Check]:
     intervals = coverage["nsim"]
     covered = round(np.nan_to_num(coverage["estimate"]) * intervals)
     label = f"{name}: coverage of {estimand}"
-    checks = [Check.share(label, covered, intervals, LEVEL, tolerance=COVERAGE_SLACK)]
+    checks = [Check.share(label, covered, intervals, level, tolerance=COVERAGE_SLACK)]
     # Coverage among a chosen few would prove little.
     if intervals < fits:
         label = f"{name}: fits with no interval for {estimand}"

@@ -1,6 +1,6 @@
 """From a table of estimates to a table of performance measures, and what is read from those."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +9,9 @@ from scipy import special
 
 from estimators.core.distinct import distinct_rows
 from estimators.core.tables import Table, TableError
-from scenarios.checks.measures import MethodSample, all_measures, relative_precision
+from scenarios.checks.field_names import TEST_FIELDS, renaming
+from scenarios.checks.measures import PROPORTIONS, MethodSample, all_measures, relative_precision
+from scenarios.checks.own_measures import OwnMeasures, own_measure, require_new_names
 from sim.core.errors import InputError, Option, suggest
 from sim.core.spec import Array
 from sim.core.uncertainty import Z, wilson
@@ -19,10 +21,16 @@ NUMBERS = ("truth", "estimate", "se", "low", "high")
 RESERVED = (*NUMBERS, "replication", "measure", "mcse", "nsim")
 
 
-def completed(estimates: pd.DataFrame, truth: Truth = None, level: float = 0.95) -> pd.DataFrame:
-    """A checked copy that has all of `NUMBERS`. A row with a standard error alone gets a normal interval."""
+def completed(
+    estimates: pd.DataFrame, truth: Truth = None, level: float = 0.95, by: Collection[str] = ()
+) -> pd.DataFrame:
+    """A checked copy that has all of `NUMBERS`, under our names. The columns `by` are left as they are.
+
+    A row with a standard error and no interval gets one: Student's if it has a `df`, or else the normal.
+    """
     if not 0 < level < 1:
         raise InputError(f"{Option('level')} is {level}.", "Give a share between 0 and 1, such as 0.95.")
+    estimates = estimates.rename(columns=renaming(name for name in estimates if name not in by))
     table = Table("estimates", estimates)
     table.column("estimate")
     if not len(table):
@@ -30,6 +38,7 @@ def completed(estimates: pd.DataFrame, truth: Truth = None, level: float = 0.95)
     if ("low" in table) != ("high" in table):
         raise TableError("estimates", "an interval needs both 'low' and 'high'.", "Add the other.")
     values = {name: _numbers(table, name) for name in NUMBERS}
+    values |= _test_fields(table, by)
     if isinstance(truth, Mapping | pd.Series):
         values["truth"] = table.column("estimand").map(truth).to_numpy(float)
     elif truth is not None:
@@ -39,10 +48,23 @@ def completed(estimates: pd.DataFrame, truth: Truth = None, level: float = 0.95)
     for name in ("estimate", "se"):
         values[name] = np.where(np.isfinite(values[name]), values[name], np.nan)
     no_interval = np.isnan(values["low"]) & np.isnan(values["high"])
-    half_width = special.ndtri((1 + level) / 2) * values["se"]
+    quantile = special.ndtri((1 + level) / 2)
+    if "df" in values:
+        df = values["df"]
+        quantile = np.where(np.isfinite(df), special.stdtrit(df, (1 + level) / 2), quantile)
+    half_width = quantile * values["se"]
     values["low"] = np.where(no_interval, values["estimate"] - half_width, values["low"])
     values["high"] = np.where(no_interval, values["estimate"] + half_width, values["high"])
     return estimates.assign(**values)
+
+
+def _test_fields(table: Table, by: Collection[str]) -> dict[str, Array]:
+    values = {name: _numbers(table, name) for name in TEST_FIELDS if name in table and name not in by}
+    if "df" in values:
+        table.refuse(values["df"] <= 0, "'df' is not above 0.", "Correct it, or leave it empty.")
+    if "p_value" in values:
+        table.refuse(abs(values["p_value"] - 0.5) > 0.5, "'p_value' is not between 0 and 1.", "Correct it.")
+    return values
 
 
 def _numbers(table: Table, name: str) -> Array:
@@ -85,12 +107,14 @@ def _samples(table: Table, keys: Sequence[str]) -> dict[tuple[Any, ...], MethodS
     group = distinct_rows(len(table), codes).number
     numbers = _replication_numbers(table, group)
     columns = [table.frame[name].to_numpy() for name in NUMBERS]
+    has_p_values = "p_value" in table and "p_value" not in keys
+    columns.append(table.frame["p_value"].to_numpy() if has_p_values else np.full(len(table), np.nan))
 
     samples = {}
     for rows in np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1]):
         labels = tuple(level[code[rows[0]]] for code, level in zip(codes, levels, strict=True))
         replications = np.arange(len(rows)) if numbers is None else numbers[rows]
-        samples[labels] = MethodSample(replications, *(column[rows] for column in columns))
+        samples[labels] = MethodSample._make([replications, *(column[rows] for column in columns), rows])
     return samples
 
 
@@ -123,25 +147,29 @@ def performance(
     level: float = 0.95,
     null: float = 0,
     without_interval: Literal["drop", "keep"] = "drop",
+    measures: OwnMeasures | None = None,
 ) -> pd.DataFrame:
     """A row per setting (the columns `by`), estimand, method and measure: `estimate`, `mcse` and `nsim`.
 
-    estimates: has `estimate`, and any of `se`, `low`, `high`, `truth`, `estimand`, `method` and
-        `replication`. An empty estimate is a failure.
+    estimates: has `estimate`, and any of `se`, `low`, `high`, `df`, `p_value`, `truth`, `estimand`,
+        `method` and `replication`. A row with neither an estimate nor a p-value is a failure.
     truth: the true value, or one for each estimand. By default the column `truth`.
     by: the columns that name a setting.
     reference: the method against which relative precision is measured. By default the first.
-    level: the level of the normal intervals that are made for rows with only a standard error.
+    level: that of the intervals made for rows with only a standard error. Tests are at 1 less this.
     null: `power` is how often the interval excludes this value.
     without_interval: where a method gives an interval in only some rows, "drop" leaves the others out of
         every measure, and "keep" only out of those that need an interval.
+    measures: further ones by name, each a function from one method's rows to a number.
 
     Relative measures are shares, not percentages.
     """
     if without_interval not in ("drop", "keep"):
         problem = f"there is no choice '{without_interval}'."
         raise InputError(problem, suggest(without_interval, ["drop", "keep"]), key="without_interval")
-    table = Table("estimates", completed(estimates, truth, level))
+    own = measures or {}
+    require_new_names(own)
+    table = Table("estimates", completed(estimates, truth, level, [by] if isinstance(by, str) else by))
     keys = _keys(table, by)
     reference = _reference_method(table, reference)
     samples = _samples(table, keys)
@@ -150,12 +178,15 @@ def performance(
     rows: list[tuple[Any, ...]] = []
     with np.errstate(all="ignore"):
         for labels, sample in samples.items():
-            measures = all_measures(sample, used[labels], null)
+            found = all_measures(sample, used[labels], null, level)
             reference_labels = (*labels[:-1], reference)
             if reference is not None and reference_labels in used:
-                measures.append(relative_precision(used[labels], used[reference_labels]))
+                found.append(relative_precision(used[labels], used[reference_labels]))
+            for name, function in own.items():
+                given = used[labels].row if len(used[labels].row) else sample.row[~np.isnan(sample.p_value)]
+                found.append(own_measure(name, function, table.frame.iloc[given]))
             common_truth = sample.common_truth()
-            rows.extend((*labels, common_truth, *measure) for measure in measures)
+            rows.extend((*labels, common_truth, *measure) for measure in found)
     return pd.DataFrame(rows, columns=[*keys, "truth", "measure", "estimate", "mcse", "nsim"])
 
 
@@ -170,10 +201,10 @@ def standardised_bias(measures: pd.DataFrame) -> pd.DataFrame:
 
 
 def monte_carlo_interval(measures: pd.DataFrame, measure: str) -> pd.DataFrame:
-    """One measure's rows, with the `low` and `high` of a 95% interval: Wilson's for coverage."""
+    """One measure's rows, with the `low` and `high` of a 95% interval: Wilson's for a proportion."""
     rows = measures[measures["measure"] == measure]
     estimate = rows["estimate"].where(np.isfinite(rows["estimate"]))
-    if "coverage" in measure:
+    if measure in PROPORTIONS:
         low, high = wilson(estimate, rows["nsim"])
     else:
         low = estimate - Z * rows["mcse"]

@@ -2,20 +2,22 @@
 
 import errno
 import hashlib
-import json
 import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
+from scenarios.execution.fingerprint import fingerprint
+from scenarios.execution.identity import MARKER, Differences, Identity, Marker
+from scenarios.execution.software import Software, software
 from sim.core.errors import InputError, Option, listing
 from sim.core.toml_files import atomically
 
-MARKER = ".truthbed.json"
 SAVED = "replications"
+EARLIER = "earlier"
 STANDARD = ("report.html", "summary.json", "results.csv")
 MODEL = "model.toml"
 ANOTHER_FOLDER = f"Name another {Option('out')}"
@@ -91,35 +93,60 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-class _Marker(NamedTuple):
-    """Whose results a folder holds, their names, and their digests as they were written."""
-
-    identity: dict[str, str]
-    files: list[str]
-    digests: dict[str, str]
-
-
 @dataclass
 class Folder:
     """Nothing is written until there is a result, so a run that bad input stopped leaves no claim."""
 
     path: Path
-    identity: dict[str, str]
-    """A digest of each of the scenario's settings, by its dotted key."""
+    identity: Identity
     overwrite: bool = False
     inputs: Collection[Path] = ()
     """The files that the scenario reads, which are never replaced or removed."""
+    made_by: Sequence[Software] = field(default_factory=lambda: [software()], init=False)
+    """What ran the replications behind this run's results. A study that carries some over sets it."""
     _tasks: set[Path] = field(default_factory=set, init=False)
 
-    def _marker(self) -> _Marker:
-        try:
-            kept = json.loads((self.path / MARKER).read_bytes())
-            files = [Path(name).name for name in kept["files"]]
-            return _Marker(dict(kept["identity"]), files, dict(kept.get("digests", {})))
-        except (OSError, ValueError, KeyError, TypeError):
-            return _Marker({}, [], {})
+    @cached_property
+    def _as_found(self) -> Marker:
+        return Marker.read(self.path)
 
-    def _is_as_written(self, name: str, marker: _Marker) -> bool:
+    @property
+    def differences(self) -> Differences:
+        """Between this scenario and the one whose folder it was when the run began."""
+        return self.identity.differences(self._as_found)
+
+    @property
+    def other_makers(self) -> Sequence[Software]:
+        """What made the folder's finished results, unless today's software alone did, or they are to go."""
+        found = self._as_found
+        if self.overwrite or not found.files or list(found.made_by) == [software()]:
+            return []
+        return found.made_by
+
+    @property
+    def superseded(self) -> Path | None:
+        """Where other software's results are kept, if this run has made their replications afresh."""
+        if self._tasks and self.other_makers and list(self.made_by) == [software()]:
+            return self.path / EARLIER / fingerprint(self.other_makers)[:8]
+        return None
+
+    @property
+    def _overwrites(self) -> int:
+        found = self._as_found
+        return found.overwrites + 1 if self.overwrite and found.files else found.overwrites
+
+    def _marker(self, digests: Mapping[str, str]) -> Marker:
+        return Marker(
+            self.identity.digests,
+            self.identity.sources,
+            software(),
+            self.made_by,
+            files=list(digests),
+            digests=digests,
+            overwrites=self._overwrites,
+        )
+
+    def _is_as_written(self, name: str, marker: Marker) -> bool:
         """Whether a run wrote this file, and nobody has edited it since."""
         if name not in marker.files or not (self.path / name).is_file():
             return False
@@ -138,10 +165,9 @@ class Folder:
             raise InputError(f"{self.path} holds {problem}.", remedy)
 
     def _what_would_be_lost(self, files: list[str]) -> str:
-        marker = self._marker()
-        theirs = marker.identity
-        if theirs and theirs != self.identity:
-            keys = [key for key in self.identity | theirs if theirs.get(key) != self.identity.get(key)]
+        marker = Marker.read(self.path)
+        keys = self.identity.differences(marker).edited
+        if keys:
             differences = "kind" if "kind" in keys else listing(keys)
             return f"the results of a different scenario (it differs in {differences})"
         foreign = [name for name in files if not self._is_as_written(name, marker)]
@@ -149,26 +175,37 @@ class Folder:
             f"{listing(foreign)}, which this scenario did not write or someone has edited" if foreign else ""
         )
 
+    @property
+    def _records(self) -> list[str]:
+        """The results that hold a study's replications, which are read again after an upgrade."""
+        return [name for name in ("estimates.csv", "failures.csv") if name in self._as_found.files]
+
     def prepare(self) -> None:
         """Find out before the work, not after it, that its results cannot be written."""
-        self.check()
+        self.check([*STANDARD, *self._records])
         with drafting(self.path):
             pass
 
     def task_folder(self, digest: str) -> Path:
         """Where one task's replications are saved."""
-        path = self.path / SAVED / f"task-{digest}"
+        path = self.path / SAVED / f"task-{fingerprint(digest, self.identity.sources, self._overwrites)}"
         self._tasks.add(path)
         return path
+
+    def discard_replications(self, but: Collection[Path] = ()) -> None:
+        """Remove the saved replications, except those in some tasks' folders."""
+        for saved in (self.path / SAVED).glob("task-*"):
+            if saved not in but:
+                shutil.rmtree(saved, ignore_errors=True)
 
     def claim(self) -> None:
         """Mark an unclaimed folder as this scenario's, ahead of saving replications in it."""
         self.check(())
-        if not self._marker().identity:
+        if not Marker.read(self.path).identity:
             with writing(self.path):
                 self.path.mkdir(parents=True, exist_ok=True)
                 with atomically(self.path / MARKER) as draft:
-                    draft.write_text(json.dumps(_Marker(self.identity, [], {})._asdict()), "utf-8")
+                    self._marker({}).write(draft)
 
     @contextmanager
     def replacing_results(self) -> Iterator[Path]:
@@ -177,7 +214,7 @@ class Folder:
             yield draft
             digests = {path.name: _digest(path) for path in sorted(draft.iterdir())}
             self.check(digests)
-            old = self._marker()
+            old = Marker.read(self.path)
             # A stale table would pass for this run's. A fitted model stays, as other scenarios may name it.
             stale = [
                 name
@@ -186,9 +223,17 @@ class Folder:
                 and self._is_as_written(name, old)
                 and not _is_one_of(self.path / name, self.inputs)
             ]
-            marker = _Marker(self.identity, list(digests), digests)
-            (draft / MARKER).write_text(json.dumps(marker._asdict()), "utf-8")
+            self._keep_superseded(old.files)
+            self._marker(digests).write(draft / MARKER)
             move_in(draft, self.path, stale)
-        if old.identity and old.identity != self.identity:
-            for saved in set((self.path / SAVED).glob("task-*")) - self._tasks:
-                shutil.rmtree(saved, ignore_errors=True)
+        if self.overwrite:
+            self.discard_replications(but=self._tasks)
+
+    def _keep_superseded(self, files: Iterable[str]) -> None:
+        kept = self.superseded
+        if kept is None:
+            return
+        kept.mkdir(parents=True, exist_ok=True)
+        for name in files:
+            if (self.path / name).is_file():
+                shutil.copy2(self.path / name, kept / name)

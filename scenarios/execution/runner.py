@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 import pandas as pd
@@ -14,6 +15,7 @@ from scenarios.execution.backlog import Backlog, saved_and_missing
 from scenarios.execution.batch import Batch, run_batch
 from scenarios.execution.batch import Task as Task
 from scenarios.execution.progress import Cancelled, Progress, ProgressCallback, TerminalBar
+from scenarios.execution.reproducing import require_reproduced
 from sim.core.errors import InputError, Option
 
 # These are imported when first used, so that a small run does not wait for their libraries.
@@ -67,6 +69,8 @@ class Runner:
     _bar: TerminalBar | None = field(default=None, init=False)
     _pool: "WorkerPool | None" = field(default=None, init=False)
     _seconds_here: float = field(default=0, init=False)
+    _trusted: set[Path] = field(default_factory=set, init=False)
+    """The tasks' folders whose replications have been reproduced, or were all made by this run."""
     _exits: ExitStack = field(default_factory=ExitStack, init=False)
 
     def __post_init__(self) -> None:
@@ -152,7 +156,13 @@ class Runner:
         """Results in order, in batches of any size. A `guarded` task never runs in the caller's process."""
         numbers = range(replications) if isinstance(replications, int) else replications
         store = self._store(name, task)
-        files, missing = saved_and_missing(numbers, store.saved() if store else ())
+        held = list(store.saved()) if store else []
+        if store and store.path not in self._trusted:
+            if held:
+                _, largest = max(held, key=lambda each: len(each[0]))
+                require_reproduced(name, store.load(largest), lambda r: self.run_one(task, r, guarded))
+            self._trusted.add(store.path)
+        files, missing = saved_and_missing(numbers, held)
         backlog = Backlog(missing, self.timeout)
         saved = done = len(numbers) - backlog.left
         self._report(Progress(name, done, len(numbers), saved))
@@ -174,6 +184,11 @@ class Runner:
             batch = waiting.pop(start)
             yield batch
             start = batch.numbers.stop
+
+    def run_one(self, task: Task, number: int, guarded: bool = False) -> Batch:
+        """One replication, which is neither looked for among those saved nor added to them."""
+        self.stop_if_cancelled()
+        return next(self._compute(task, Backlog([range(number, number + 1)], self.timeout), guarded))
 
     def _is_cancelled(self) -> bool:
         return self.cancel is not None and self.cancel.is_set()
@@ -227,16 +242,18 @@ class Runner:
         from scenarios.execution.workers import Cluster, WorkerPool
 
         if self._pool is None:
-            self._pool = (
-                WorkerPool(self.workers or _cores()) if self.scheduler is None else Cluster(self.scheduler)
-            )
+            if self.scheduler is None:
+                self._pool = WorkerPool(self.workers or _cores())
+            else:
+                self._pool = Cluster(self.scheduler, self.timeout)
             self._exits.callback(self._pool.close)
         return self._pool
 
     def _store(self, name: str, task: Task) -> "Store | None":
         if self.folder is None:
             return None
-        from scenarios.execution.fingerprint import fingerprint, software
+        from scenarios.execution.fingerprint import fingerprint
+        from scenarios.execution.software import software
         from scenarios.execution.store import Store
 
         return Store(self.folder, name, fingerprint(name, task, self.seed, software()))

@@ -15,14 +15,15 @@ import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cloudpickle
 import loky
 
 from scenarios.execution.batch import Batch, Task, cause, run_batch, table_of
-from scenarios.execution.fingerprint import is_users, libraries
+from scenarios.execution.software import SOURCE, Software, changed_since, software
+from scenarios.execution.users_code import is_users
 from sim.core.errors import InputError, Option
 
 ONE_THREAD = {
@@ -39,6 +40,8 @@ IDLE = 600.0
 """Seconds after which a process with no work ends."""
 CONNECT = 15.0
 """Seconds to wait for a Dask scheduler to answer."""
+WAIT_FOR_WORKERS = 30.0
+"""Seconds for which a cluster may have no worker, unless the run's timeout is longer."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,8 @@ class Job:
     task: bytes
     seed: int
     timeout: float | None
-    libraries: dict[str, str]
+    software: Software | None = None
+    """The sender's, for workers on other machines."""
 
 
 _LIFELINE = multiprocessing.Pipe(duplex=False)
@@ -144,11 +148,13 @@ def _supervise(job: Job, numbers: range, retry: bool = True) -> Batch:
 
 
 def _supervise_on_dask(job: Job, numbers: range) -> Batch:
-    for name, version in job.libraries.items():
-        here = libraries()[name]
-        if here != version:
-            problem = f"a worker has {name} {here}, not {version}, which could change the results."
-            raise InputError(problem, "Install the same versions on every worker.")
+    assert job.software
+    for name in changed_since(job.software):
+        what = f"{name} {software()[name]}, not {job.software.get(name)}"
+        if name == SOURCE:
+            what = "other source files of Truthbed"
+        problem = f"a worker has {what}, which could change the results."
+        raise InputError(problem, "Install the same on every worker.")
     # Dask's workers are daemons, which Python forbids to have children lest those be orphaned; see _start.
     multiprocessing.current_process().daemon = False
     return _supervise(job, numbers)
@@ -186,7 +192,7 @@ class WorkerPool:
     def job(self, task: Task, seed: int, timeout: float | None) -> Job:
         """The task, packed."""
         try:
-            return Job(self.name, cloudpickle.dumps(task), seed, timeout, libraries())
+            return Job(self.name, cloudpickle.dumps(task), seed, timeout)
         except Exception as error:
             raise InputError(
                 f"The functions cannot be sent to a worker ({cause(error)}).",
@@ -217,7 +223,7 @@ class Cluster(WorkerPool):
 
     supervise = staticmethod(_supervise_on_dask)
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, timeout: float | None = None) -> None:
         try:
             import distributed
         except ImportError:
@@ -225,22 +231,42 @@ class Cluster(WorkerPool):
             raise InputError(f"{Option('scheduler')} needs Dask.", remedy) from None
         try:
             self.client = distributed.Client(address, timeout=CONNECT, set_as_default=False)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            if address.startswith(("tls:", "wss:")):
+                raise InputError(
+                    f"No TLS connection could be made to {address} ({cause(error)}).",
+                    "Check the address, and name the certificates in Dask's settings: "
+                    "distributed.comm.tls.ca-file, .client.cert and .client.key.",
+                ) from None
             raise InputError(
                 f"No Dask scheduler answers at {address} ({error}).", "Start one, or correct the address."
             ) from None
         self.name = uuid.uuid4().hex
         self.workers = 1
         self.counted = -float("inf")
+        self.address = address
+        self.patience = max(WAIT_FOR_WORKERS, timeout or 0)
+        self.empty_since: float | None = None
         self.executor = self.client.get_executor(pure=False)
 
     def size(self) -> int:
         # Workers come and go, as when a batch queue starts them.
-        if time.monotonic() > self.counted + 2:
+        now = time.monotonic()
+        if now > self.counted + 2:
+            self.counted = now
             with contextlib.suppress(Exception):
-                self.workers = max(1, sum(self.client.nthreads().values()))
-            self.counted = time.monotonic()
-        return self.workers
+                self.workers = sum(self.client.nthreads().values())
+        if self.workers:
+            self.empty_since = None
+        elif self.empty_since is None:
+            self.empty_since = now
+        elif now > self.empty_since + self.patience:
+            raise InputError(
+                f"The Dask scheduler at {self.address} has had no worker for {self.patience:g} s.",
+                f"Start one with `dask worker {self.address}`, then run the same command. "
+                f"To wait longer for a queue, give that many seconds as {Option('timeout')}.",
+            )
+        return max(1, self.workers)
 
     def job(self, task: Task, seed: int, timeout: float | None) -> Job:
         """The user's own one-file modules go with the task, as the workers may not have them."""
@@ -252,7 +278,7 @@ class Cluster(WorkerPool):
                 ):
                     cloudpickle.register_pickle_by_value(module)
                     stack.callback(cloudpickle.unregister_pickle_by_value, module)
-            return super().job(task, seed, timeout)
+            return replace(super().job(task, seed, timeout), software=software())
 
     def close(self) -> None:
         # A cluster that has gone has nothing left to stop.

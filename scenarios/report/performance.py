@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from scenarios.checks.performance import monte_carlo_interval, ranked_intervals
-from scenarios.report.charts import GREY, Axis, Chart, Line, Mark, Points, Rule
+from scenarios.report.charts import GREY, Axis, Chart, Line, Mark, Points, Rule, Text
 from scenarios.report.numbers import number, with_mcse
 from scenarios.report.outcome import Grid
 from sim.core.spec import Array
@@ -28,12 +28,22 @@ LABELS = {
     "mse": "MSE",
     "coverage": "Coverage",
     "bias_eliminated_coverage": "Coverage without the bias",
+    "interval_width": "Interval width",
     "power": "Power",
+    "rejection_rate": "Rejected",
     "relative_precision": "Gain in precision",
     "failure_rate": "Failed",
     "no_interval_rate": "No interval",
 }
-SHARES = set(LABELS) - {"mean", "bias", "standardised_bias", "empirical_se", "model_se", "mse"}
+SHARES = set(LABELS) - {
+    "mean",
+    "bias",
+    "standardised_bias",
+    "empirical_se",
+    "model_se",
+    "mse",
+    "interval_width",
+}
 
 
 def _points(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
@@ -117,6 +127,53 @@ def trend_chart(rows: pd.DataFrame, measure: str, along: str, title: str, level:
     return Chart(title, axis, _axis_label(measure), marks, height=2.8 + 0.17 * lines.ngroups, legend="above")
 
 
+def nested_loop_chart(
+    rows: pd.DataFrame, measure: str, factors: Sequence[str], title: str, level: float = 0.95
+) -> Chart:
+    """A measure at every setting in turn, above steps that show the factors (Rücker and Schwarzer 2014)."""
+    points = _points(rows, measure)
+    codes = pd.DataFrame({factor: pd.factorize(points[factor])[0] for factor in factors}, points.index)
+    position = codes.groupby(list(factors)).ngroup()
+    edges = np.arange(position.max() + 2)
+
+    def steps(values: pd.Series) -> Array:
+        """A value for each setting, and the last again to end its step."""
+        each = values.groupby(position).first().reindex(edges[:-1]).to_numpy(float)
+        return np.append(each, each[-1])
+
+    ideal = _ideal(measure, level)
+    marks: list[Mark] = [] if ideal is None else [Rule(y=ideal)]
+    methods = points.groupby("method", sort=False)["estimate"]
+    for series, (method, values) in enumerate(methods):
+        marks.append(Line(edges, steps(values), steps=True, width=1.2, colour=series, label=str(method)))
+
+    shown = np.append(points["estimate"].dropna(), [] if ideal is None else ideal)
+    lowest, highest = (shown.min(), shown.max()) if len(shown) else (0, 0)
+    band = 0.2 * (highest - lowest or 1)
+    for depth, factor in enumerate(factors, 1):
+        floor = lowest - band * depth
+        heights = floor + 0.35 * band * steps(codes[factor]) / max(codes[factor].max(), 1)
+        names = textwrap.shorten(f"{factor}: {', '.join(map(str, points[factor].unique()))}", 70)
+        marks += [
+            Line(edges, heights, steps=True, width=0.8, colour=GREY),
+            Text(0, floor + 0.6 * band, names, align="left"),
+        ]
+    y = Axis(
+        _axis_label(measure), ticks={tick: number(tick, ".3g") for tick in _round_ticks(lowest, highest)}
+    )
+    x = Axis("Settings", ticks={}, grid=False)
+    return Chart(title, x, y, marks, height=2.6 + 0.35 * len(factors), legend="above")
+
+
+def _round_ticks(lowest: float, highest: float) -> Array:
+    """A few round numbers within a range."""
+    if lowest == highest:
+        return np.array([lowest])
+    power = 10 ** np.floor(np.log10((highest - lowest) / 6))
+    step = next(power * size for size in (1, 2, 5, 10) if (highest - lowest) / (power * size) <= 6)
+    return np.asarray(step * np.arange(np.ceil(lowest / step), np.floor(highest / step) + 1))
+
+
 def zip_chart(estimates: pd.DataFrame, title: str, level: float = 0.95) -> Chart:
     """One method's intervals for one estimand, ranked by how far each is from covering the truth."""
     intervals = ranked_intervals(estimates, ZIP_LINES)
@@ -143,11 +200,13 @@ def performance_grid(
     table = rows.drop_duplicates(list(keys)).set_index(list(keys))[["truth"]].dropna(axis=1, how="all")
     for measure in measures:
         found = rows[rows["measure"] == measure].set_index(list(keys))
-        worth_showing = found["estimate"] > 0 if measure.endswith("_rate") else found["estimate"].notna()
+        is_a_fault = measure in ("failure_rate", "no_interval_rate")
+        worth_showing = found["estimate"] > 0 if is_a_fault else found["estimate"].notna()
         if worth_showing.any():
             pairs = zip(found["estimate"], found["mcse"], strict=True)
             cells = [with_mcse(value, mcse, share=measure in SHARES) for value, mcse in pairs]
-            table[LABELS[measure]] = pd.Series(cells, found.index)
+            label = LABELS.get(measure, measure)
+            table[f"{label} (measure)" if label in keys else label] = pd.Series(cells, found.index)
     shown = table.reset_index().rename(columns={key: key.title() for key in ("estimand", "method", "truth")})
     return Grid(f"{caption} Monte Carlo errors are in brackets.", shown, folded=folded)
 

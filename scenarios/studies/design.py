@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from pydantic import Field
 
+from scenarios.checks.measuring import LEVEL
 from scenarios.studies.grid import as_changes, describe
 from scenarios.studies.trial import StudyTrial
 from sim.core.errors import InputError, suggest
@@ -78,6 +79,9 @@ class StudyDesign:
     """Power is how often an interval excludes this."""
     checks: Sequence[Expectation] = ()
     runs_users_code: bool = False
+    level: float = LEVEL
+    truth_may_be_edited: bool = False
+    """Whether the truth comes from a file or a function of the user's, and not from the study's own keys."""
 
     def __post_init__(self) -> None:
         if self.reference is not None:

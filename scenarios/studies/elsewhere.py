@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from scenarios.checks.own_measures import OwnMeasures
 from scenarios.checks.performance import Truth, completed, performance
 from scenarios.studies.results import ExperimentResults
 from sim.core.errors import InputError
@@ -24,10 +25,11 @@ def results_of_table(
     level: float,
     null: float,
     without_interval: Literal["drop", "keep"],
+    own_measures: OwnMeasures,
 ) -> ExperimentResults:
     """As `performance`, except that the table need name no estimand or method, and `by` may hold `truth`."""
     absent = {key: name for key, name in DEFAULT_NAMES.items() if key not in table}
-    rows = completed(table.assign(**absent), truth, level)
+    rows = completed(table.assign(**absent), truth, level, by)
     if rows["estimate"].count() < 2:
         raise InputError("There are fewer than two estimates.", "Check which column is named as `estimate`.")
     for key in DEFAULT_NAMES:
@@ -36,7 +38,13 @@ def results_of_table(
     rows[TRUTH_AS_FACTOR] = rows["truth"]
     factors = [TRUTH_AS_FACTOR if key == "truth" else key for key in by if key not in DEFAULT_NAMES]
     measures = performance(
-        rows, by=factors, reference=reference, null=null, without_interval=without_interval
+        rows,
+        by=factors,
+        reference=reference,
+        level=level,
+        null=null,
+        without_interval=without_interval,
+        measures=own_measures,
     )
     return ExperimentResults("", factors, rows, measures, level=level)
 

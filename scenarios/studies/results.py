@@ -1,7 +1,7 @@
 """The results of an experiment, and what stands out in them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,6 +25,12 @@ class ExperimentResults:
     timings: pd.DataFrame = field(default_factory=pd.DataFrame)
     checks: Sequence[Check] = ()
     level: float = LEVEL
+    replications: Sequence[int] = ()
+    """How many were run at each setting."""
+    added: int = 0
+    """How many of all those were not stored by other software."""
+    unread_intervals: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """By method, two further values that may be the ends of its interval."""
 
     def of(self, measure: str) -> pd.DataFrame:
         """One measure's rows: one for each setting, estimand and method, which line up with any other's."""
@@ -66,9 +72,9 @@ class ExperimentResults:
         return [rows.loc[rows["estimate"].idxmax()] for _, rows in methods]
 
 
-def coverage_margin(replications: int) -> float:
+def coverage_margin(replications: int, level: float) -> float:
     """Half the 95% Monte Carlo interval of a coverage that is as it should be."""
-    return Z * math.sqrt(LEVEL * (1 - LEVEL) / replications)
+    return Z * math.sqrt(level * (1 - level) / replications)
 
 
 def combined(experiments: Sequence[ExperimentResults], table: str) -> pd.DataFrame:

@@ -8,19 +8,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
-from estimators.core.fit import Fit
-from scenarios.checks.measuring import converged
+from scenarios.checks.field_names import FIELDS
+from scenarios.checks.measuring import LEVEL
 from scenarios.execution.batch import MACHINE_FAULTS, cause
-from sim.core.errors import InputError, listing, suggest
+from scenarios.studies.returned import Values, estimates_of
+from sim.core.errors import InputError, suggest
 from sim.core.streams import Streams
 
-FIELDS = ("estimate", "se", "low", "high")
 COLUMNS = ("method", "estimand", *FIELDS, "seconds", "cause")
-_FIELDS_BY_LENGTH = {1: ("estimate",), 2: ("estimate", "se"), 3: ("estimate", "low", "high"), 4: FIELDS}
-_HAS_NAMES = (Mapping, pd.Series)
 
 StudiedMethod = Callable[[Any, Streams], Any]
 """From one replication's data and streams to estimates, in any form that `estimates_of` takes."""
@@ -57,19 +54,23 @@ class UsersGenerator:
 
 @dataclass(frozen=True)
 class UsersMethod:
-    """A user's function of the data. It gets a random generator if it has a parameter called `rng`."""
+    """A user's function of the data. If it has a parameter called `rng`, that gets a random generator."""
 
     function: Callable[..., Any]
     takes_rng: bool
+    options: Mapping[str, float]
 
     @classmethod
-    def of(cls, function: Callable[..., Any]) -> Self:
-        return cls(function, "rng" in _parameters(function))
+    def of(cls, function: Callable[..., Any], level: float = LEVEL) -> Self:
+        """If the study's level is not the usual one, it goes to a parameter called `level`."""
+        parameters = _parameters(function)
+        options = {"level": level} if level != LEVEL and "level" in parameters else {}
+        return cls(function, "rng" in parameters, options)
 
     def __call__(self, tables: Any, streams: Streams) -> Any:
         if self.takes_rng:
-            return self.function(tables, rng=streams("method"))
-        return self.function(tables)
+            return self.function(tables, rng=streams("method"), **self.options)
+        return self.function(tables, **self.options)
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class ScenarioMethod:
 
     estimate: StudiedMethod
     drop: Sequence[str]
+    level: float = LEVEL
 
     def __call__(self, tables: dict[str, pd.DataFrame], streams: Streams) -> Any:
         for name in self.drop:
@@ -86,79 +88,45 @@ class ScenarioMethod:
                 known = [f"{table}.{column}" for table in tables for column in tables[table]]
                 raise InputError(f"there is no column '{name}'.", suggest(name, known), key="drop")
             tables[table] = tables[table].drop(columns=column)
-        return self.estimate(tables, streams)
-
-
-def _fields_of(given: Any) -> list[float]:
-    """`FIELDS` for one estimand, from a number, a sequence, or a mapping by name."""
-    if not isinstance(given, _HAS_NAMES):
-        values = np.asarray(given, float).ravel().tolist()
-        given = dict(zip(_FIELDS_BY_LENGTH.get(len(values), ()), values, strict=False))
-    if "estimate" not in given:
-        raise TypeError("give an estimate, (estimate, se), (estimate, low, high), or those by name")
-    estimate, se, low, high = (math.nan if given.get(name) is None else float(given[name]) for name in FIELDS)
-    if se < 0 or low > high:
-        raise ValueError("the method gave a negative standard error, or an interval that runs backwards")
-    return [estimate, se, low, high]
-
-
-def _by_estimand(result: Any, estimands: Sequence[str]) -> Any:
-    """A method's result as a mapping. With one estimand, the method need not have named it."""
-    if isinstance(result, Fit):
-        result = converged(result).table()
-    if isinstance(result, pd.DataFrame):
-        table = result.set_index("estimand") if "estimand" in result else result
-        result = table.to_dict("index")
-    if not isinstance(result, _HAS_NAMES):
-        if len(estimands) > 1:
-            raise TypeError(f"return a mapping with an entry for each estimand ({listing(estimands)})")
-        return {estimands[0]: result}
-    if len(estimands) == 1 and "estimate" in result and estimands[0] not in result:
-        return {estimands[0]: result}
-    return result
-
-
-def estimates_of(result: Any, estimands: Sequence[str]) -> dict[str, list[float]]:
-    """`FIELDS` by estimand, from any of the forms that a method may return."""
-    given = _by_estimand(result, estimands)
-    found = {name: _fields_of(given[name]) for name in estimands if name in given}
-    if not found:
-        raise ValueError(f"the method gave {listing(given.keys())}, and none of {listing(estimands)}")
-    if not any(math.isfinite(fields[0]) for fields in found.values()):
-        raise ValueError("the method gave no finite estimate")
-    return found
+        estimates = self.estimate(tables, streams)
+        if self.level == LEVEL:
+            return estimates
+        # Its own intervals are of the usual level.
+        return estimates.drop(columns=["low", "high"], errors="ignore")
 
 
 @dataclass(frozen=True)
 class StudyTrial:
-    """The runner's task at one setting. It gives `COLUMNS`, with a row for each method and estimand."""
+    """The runner's task at one setting. A row for each method and estimand: `COLUMNS`, and more."""
 
     simulate: Callable[[Streams], Any]
     methods: Mapping[str, StudiedMethod]
     estimands: Sequence[str]
     catch: bool = True
     """Whether a method that fails gets one row, with the `cause`, so that the others can go on."""
+    level: float = LEVEL
 
     def __call__(self, streams: Streams) -> dict[str, Any]:
         tables = self.simulate(streams)
-        rows = []
+        rows: list[dict[str, Any]] = []
         for name, method in self.methods.items():
             # A copy, as a method may sort or change its tables in place.
             own_tables = copy.deepcopy(tables) if len(self.methods) > 1 else tables
             started = time.perf_counter()
             found, failure = self._apply(method, own_tables, streams)
             seconds = time.perf_counter() - started
-            for estimand, fields in found.items():
-                rows.append((name, estimand, *fields, seconds, failure))
-        return dict(zip(COLUMNS, zip(*rows, strict=True), strict=True))
+            for estimand, values in found.items():
+                rows.append(
+                    {"method": name, "estimand": estimand, **values, "seconds": seconds, "cause": failure}
+                )
+        names = dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)])
+        return {name: [row.get(name, math.nan) for row in rows] for name in names}
 
-    def _apply(
-        self, method: StudiedMethod, tables: Any, streams: Streams
-    ) -> tuple[dict[str, list[float]], str]:
+    def _apply(self, method: StudiedMethod, tables: Any, streams: Streams) -> tuple[dict[str, Values], str]:
         """A method's estimates, and the cause of its failure if it failed."""
         try:
-            return estimates_of(method(tables, streams), self.estimands), ""
+            return estimates_of(method(tables, streams), self.estimands, self.level), ""
         except (Exception, SystemExit) as error:
             if not self.catch or isinstance(error, MACHINE_FAULTS):
                 raise
-            return {"": [math.nan] * len(FIELDS)}, cause(error)
+            return {"": {}}, cause(error)

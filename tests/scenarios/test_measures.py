@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import scenarios
 from scenarios import Estimates, performance
+from scenarios.report.paper import as_latex, as_markdown
 from sim.core.errors import InputError
 
 NAN = np.nan
@@ -84,6 +85,7 @@ def test_row_order_does_not_matter_and_units_scale(seed, unit):
     before = by_measure(performance(rows, 1, reference="a"), method="b")
     after = by_measure(performance(moved, unit, reference="a"), method="b")
     powers = {"mean": 1, "median": 1, "bias": 1, "empirical_se": 1, "model_se": 1, "mse": 2}
+    powers["interval_width"] = 1
     scale = unit ** np.array([powers.get(measure, 0) for measure in before.index])
     np.testing.assert_allclose(
         after[["estimate", "mcse"]], before[["estimate", "mcse"]] * scale[:, None], atol=1e-9
@@ -114,3 +116,53 @@ def test_a_report_of_estimates_made_elsewhere(tmp_path):
     outcome = scenarios.run(Estimates(table=rows, truth=2, by=["n"]), out=tmp_path)
     assert by_measure(outcome.results, n=20).loc["bias", "estimate"] == 0.5
     assert "standard error: 1 of the estimates" in (tmp_path / "report.html").read_text()
+
+
+def test_degrees_of_freedom_level_and_p_values_agree_with_rsimsum_and_simdesign():
+    rows = pd.DataFrame(
+        {
+            "method": list("aaaaaabbbbbb"),
+            "estimate": [0.2, 1.9, 1.1, 0.4, 2.8, 1.3, 0.9, 1.4, 1.0, 0.1, 2.0, 1.7],
+            "se": [0.3, 0.35, 0.5, 0.2, 0.6, 0.4, 0.25, 0.15, 0.3, 0.4, 0.2, 0.33],
+            "df": [3, 5, 8, 4, 30, 6] * 2,
+            "pvalue": [0.001, 0.1, 0.2, 0.05, 0.5, 0.099] * 2,
+        }
+    )
+    found = performance(rows, 1, level=0.9, measures={"mae": lambda own: (own["estimate"] - 1).abs().mean()})
+    a, b = by_measure(found, method="a"), by_measure(found, method="b")
+    # rsimsum 0.13.0's simsum, with df and level = 0.9. Its power ignores df, so a's is by hand: 4 of 6.
+    of_intervals = ["coverage", "bias_eliminated_coverage", "power"]
+    assert list(a.loc[of_intervals, "estimate"]) == pytest.approx([0.333333333, 0.5, 4 / 6])
+    assert list(b.loc[of_intervals, "mcse"]) == pytest.approx([0.19245009, 0.19245009, 0.152145155])
+    # SimDesign 2.19.2's EDR, ECR with CI_width, and MAE.
+    expected = [0.666666667, 1.521015994, 0.75]
+    assert list(a.loc[["rejection_rate", "interval_width", "mae"], "estimate"]) == pytest.approx(expected)
+
+
+def test_the_bootstrap_error_of_an_own_mean_is_that_of_the_formula():
+    rows = pd.DataFrame({"estimate": np.random.default_rng(1).exponential(size=200)})
+    found = by_measure(performance(rows, measures={"own": lambda own: own["estimate"].mean()}))["mcse"]
+    # Three times the error of 400 resamples.
+    assert found["own"] == pytest.approx(found["mean"], rel=3 / 800**0.5)
+
+
+def test_with_a_varying_truth_the_spread_is_that_of_the_errors():
+    truth = np.array([0, 100, 200, 300] * 2)
+    errors = [-2, 2, -2, 2, 1, -1, -1, 1]
+    rows = pd.DataFrame({"method": list("aaaabbbb"), "truth": truth, "estimate": truth + errors, "se": 1})
+    found = by_measure(performance(rows), method="b")["estimate"]
+    expected = [(4 / 3) ** 0.5, (3 / 4) ** 0.5 - 1, 3]
+    assert list(found[["empirical_se", "model_se_error", "relative_precision"]]) == pytest.approx(expected)
+
+
+def test_other_names_of_an_interval_are_read_but_a_setting_is_never_taken_for_one():
+    rows = pd.DataFrame({"estimate": [1, 1], "se": 0.1, "lower": [0, 0.5], "upper": [3, 3], "df": 0})
+    assert by_measure(performance(rows, 2, by="df")).loc["coverage", "estimate"] == 1
+
+
+def test_a_table_for_a_paper_keeps_text_as_text():
+    rows = pd.DataFrame({"method": "a_1 & 50%|", "estimate": [1, 2, 3, 6], "se": [1, 1, 1, 2]})
+    table = scenarios.paper_table(performance(rows, 2), ["bias", "coverage"])
+    assert table.to_numpy().tolist() == [["a_1 & 50%|", "2", "1.0 (1.1)", "75.0% (21.7)"]]
+    assert r"a\_1 \& 50\%\textbar{} & 2 & 1.0 (1.1) & 75.0\% (21.7) \\" in as_latex(table)
+    assert r"| a\_1 & 50%\| | 2 |" in as_markdown(table)

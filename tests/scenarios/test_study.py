@@ -1,14 +1,19 @@
 import functools
 import os
+import re
+import shutil
+from collections import namedtuple
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import scenarios
 from scenarios import Study
 from scenarios.running import default_folder
-from scenarios.studies.trial import estimates_of
+from scenarios.studies.returned import estimates_of
 from sim.core.errors import InputError
 from sim.core.streams import Streams
 
@@ -99,12 +104,18 @@ def test_a_crash_is_blamed_on_its_own_method():
         (1, 2, 0, 3),
         {"a": [1, 2, 0, 3], "b": 5},
         {"estimate": 1, "se": 2, "low": 0, "high": 3},
+        {"estimate": 1, "se": 2, "lower": 0, "upper": 3},
+        {"Estimate": 1, "Std. Error": 2, "2.5 %": 0, "97.5 %": 3},
+        {"a": pd.Series({"estimate": 1, "std.error": 2, "conf.low": 0, "conf.high": 3})},
+        {"estimate": 1, "se": 2, "ci": (0, 3)},
+        namedtuple("Result", "low estimate high se")(0, 1, 3, 2),
         pd.DataFrame({"estimate": 1, "se": 2, "low": 0, "high": 3}, index=["b", "a"]),
         pd.DataFrame({"estimand": ["a"], "estimate": 1, "se": 2, "low": 0, "high": 3}),
     ],
 )
 def test_the_forms_that_a_method_may_return(result):
-    assert estimates_of(result, ["a"]) == {"a": [1, 2, 0, 3]}
+    found = estimates_of(result, ["a"])["a"]
+    assert [found[name] for name in ("estimate", "se", "low", "high")] == [1, 2, 0, 3]
 
 
 def test_a_folder_belongs_to_one_scenario(tmp_path):
@@ -216,3 +227,111 @@ def test_a_study_cannot_be_its_own_base(tmp_path):
     (tmp_path / "loop.toml").write_text('kind = "study"\nbase = { file = "loop.toml" }')
     with pytest.raises(InputError, match="itself a study"):
         scenarios.load(tmp_path / "loop.toml")
+
+
+def estimate_of(outcome, **labels):
+    rows = outcome.results
+    for key, label in labels.items():
+        rows = rows[rows[key] == label]
+    return rows.iloc[0]
+
+
+def test_a_t_test_has_its_exact_size_coverage_and_width_at_any_level():
+    def student(x):
+        se = x.std(ddof=1) / 2
+        return {"estimate": x.mean(), "se": se, "df": 3, "p": 2 * stats.t.sf(abs(x.mean() - 1) / se, 3)}
+
+    def known_spread(x, level):
+        half = stats.norm.ppf((1 + level) / 2) / 2
+        return {"estimate": x.mean(), "lower": x.mean() - half, "upper": x.mean() + half}
+
+    methods = {"t": student, "z": known_spread}
+    outcome = run(study(grid={"n": [4]}, methods=methods, level=0.8, replications=1000, checks=["t", "z"]))
+    assert outcome.passed
+    mean_sd = (8 / 3 / np.pi) ** 0.5
+    exact = {"rejection_rate": 0.2, "coverage": 0.8, "interval_width": stats.t.ppf(0.9, 3) * mean_sd}
+    for measure, value in exact.items():
+        found = estimate_of(outcome, method="t", measure=measure)
+        assert found["estimate"] == pytest.approx(value, abs=3.5 * found["mcse"]), measure
+
+
+def test_a_test_needs_no_estimate(tmp_path):
+    uniform = {"uniform": lambda x, rng: {"p_value": rng.random()}}
+    outcome = run(study(truth={"null": None}, methods=uniform), out=tmp_path)
+    assert outcome.answer.startswith("The rejection rate was")
+    assert estimate_of(outcome, measure="failure_rate")["estimate"] == 0
+
+
+def test_further_values_are_kept_and_can_be_measured():
+    def method(x):
+        return {
+            "theta": {"estimate": 1, "left": x.min(), "right": x.max(), "n": 7},
+            "note": "fine",
+            "seconds": 2,
+        }
+
+    outcome = run(
+        study(methods={"m": method}, grid={"n": [20]}, measures={"n": lambda rows: rows["n"].sum()})
+    )
+    first = outcome.tables["estimates"].iloc[0]
+    assert list(first[["n", "n (returned)", "note", "seconds (returned)"]]) == [20, 7, "fine", 2]
+    assert estimate_of(outcome, measure="n")["estimate"] == 140
+    assert "returns left and right" in outcome.warnings[0]
+
+
+def test_each_setting_is_run_until_its_monte_carlo_error_is_met(tmp_path):
+    design = study(grid={"n": [4, 100]}, target_mcse={"bias": 0.02})
+    outcome = run(design, out=tmp_path)
+    bias = outcome.results.query("measure == 'bias'")
+    assert (bias["mcse"] <= 0.02).all()
+    # In theory 625 and 25.
+    assert 500 < bias["nsim"].iloc[0] < 850
+    assert bias["nsim"].iloc[1] < 60
+    assert run(design, out=tmp_path).results.equals(outcome.results)
+    capped = run(design.replace(max_replications=50))
+    assert capped.results["nsim"].max() == 50
+    assert "Raise max_replications" in capped.warnings[0]
+
+
+def test_a_share_of_1_from_a_few_replications_does_not_meet_a_target():
+    always = study(methods={"wide": lambda x: (x.mean(), 100)}, target_mcse={"coverage": 0.01})
+    assert estimate_of(run(always), measure="coverage")["nsim"] > 100
+
+
+def test_a_large_grid_gets_nested_loops():
+    grid = {"n": [5, 9], "mean": [1, 2, 3], "k": ["a", "b", "c"]}
+    design = study(generate=lambda rng, n, mean, k: sample(rng, n, mean), grid=grid, replications=3)
+    outcome = run(design)
+    line = outcome.sections[1].blocks[0].charts[0].marks[1]
+    assert list(line.y[:-1]) == list(100 * outcome.results.query("measure == 'relative_bias'")["estimate"])
+
+
+def test_a_capacity_scenario_as_the_base_meets_erlangs_formula():
+    ward = {"kind": "capacity", "days": 400, "arrivals": {"all": {"rate": 1, "to": "w"}}}
+    ward["wards"] = {"w": {"beds": 1, "queue_limit": 0, "stay": {"exponential": {"mean": 2}}}}
+    methods = {"own": {}, "counted": lambda tables: tables["visits"]["admitted"].isna().mean()}
+    keys = {"grid": {"wards.w.beds": [1, 2]}, "estimands": ["w: p_turned_away"], "methods": methods}
+    means = run(Study(base=ward, replications=10, **keys)).results.query("measure == 'mean'")
+    assert list(means["truth"]) == pytest.approx([2 / 3, 2 / 3, 0.4, 0.4])
+    assert (abs(means["estimate"] - means["truth"]) < 4 * means["mcse"]).all()
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R")
+def test_the_recipe_for_a_method_in_r():
+    page = (Path(__file__).parents[2] / "docs" / "studies.md").read_text("utf-8")
+    recipe = {}
+    exec(re.search(r"# r_method\.py\n(.*?)```", page, re.DOTALL)[1], recipe)
+
+    def pairs(rng):
+        return pd.DataFrame({"x": np.arange(6), "y": 2 * np.arange(6) + rng.normal(size=6)})
+
+    def in_python(data):
+        fit = stats.linregress(data["x"], data["y"])
+        return {"estimate": fit.slope, "se": fit.stderr, "df": 4, "p_value": fit.pvalue}
+
+    methods = {"R": recipe["r_regression"], "Python": in_python}
+    rows = run(Study(generate=pairs, truth={"x": 2}, methods=methods, replications=2)).tables["estimates"]
+    values = rows[["estimate", "se", "low", "high", "p_value"]].to_numpy()
+    np.testing.assert_allclose(values[:2], values[2:])
+    with pytest.raises(RuntimeError, match="'y' not found"):
+        recipe["r_regression"](pd.DataFrame({"x": [1]}), np.random.default_rng(1))

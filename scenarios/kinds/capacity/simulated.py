@@ -1,6 +1,6 @@
 """The keys of a capacity scenario."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import pandas as pd
 from pydantic import Field
@@ -18,6 +18,8 @@ from sim.core.streams import Streams
 
 class CapacityScenario(Questions, Scenario):
     """A network of wards, its what-ifs, and the goals that its beds must meet."""
+
+    incidental_keys: ClassVar[tuple[str, ...]] = (*Scenario.incidental_keys, "currency")
 
     kind: Literal["capacity"] = "capacity"
     """Always `capacity`."""

@@ -1,12 +1,16 @@
 """The figures of a study's report."""
 
+import math
 from collections.abc import Iterator
 
 import pandas as pd
 
 from scenarios.report.charts import Chart
-from scenarios.report.performance import LABELS, lollipop_chart, trend_chart, zip_chart
+from scenarios.report.performance import LABELS, lollipop_chart, nested_loop_chart, trend_chart, zip_chart
 from scenarios.studies.results import ExperimentResults
+
+MOST_TRENDS = 4
+"""A grid that would need more figures of trends than this, for one estimand, gets nested-loop plots."""
 
 
 def _measures_to_draw(rows: pd.DataFrame) -> list[str]:
@@ -18,13 +22,34 @@ def _measures_to_draw(rows: pd.DataFrame) -> list[str]:
         centre = "bias"
     else:
         centre = "relative_bias"
-    return [measure for measure in (centre, "coverage", "empirical_se") if measure in known]
+    return [measure for measure in (centre, "coverage", "empirical_se", "rejection_rate") if measure in known]
+
+
+def _varied_factors(results: ExperimentResults) -> dict[str, int]:
+    """How many levels each has."""
+    levels = {factor: results.measures[factor].nunique() for factor in results.factors}
+    return {factor: count for factor, count in levels.items() if count > 1}
 
 
 def _factor_with_most_levels(results: ExperimentResults) -> str | None:
-    levels = {factor: results.measures[factor].nunique() for factor in results.factors}
-    varied = [factor for factor in levels if levels[factor] > 1]
-    return max(varied, key=lambda factor: levels[factor], default=None)
+    levels = _varied_factors(results)
+    return max(levels, key=lambda factor: levels[factor], default=None)
+
+
+def is_large(results: ExperimentResults) -> bool:
+    """Whether the grid has too many settings to be drawn as trends."""
+    return math.prod(sorted(_varied_factors(results).values())[:-1]) > MOST_TRENDS
+
+
+def loops(results: ExperimentResults) -> Iterator[tuple[str, dict[str, object], list[Chart]]]:
+    """Nested-loop plots, after their estimand. As they show every setting, no factor's level is fixed."""
+    factors = list(_varied_factors(results))
+    for estimand, rows in results.measures.groupby("estimand", sort=False):
+        charts = [
+            nested_loop_chart(rows, measure, factors, f"{estimand}: {LABELS[measure]}", results.level)
+            for measure in _measures_to_draw(rows)
+        ]
+        yield estimand, {}, charts
 
 
 def overviews(results: ExperimentResults) -> Iterator[tuple[str, dict[str, object], list[Chart]]]:

@@ -7,6 +7,7 @@ import pandas as pd
 from pydantic import Field, InstanceOf, PlainSerializer
 
 from scenarios.execution.runner import Runner
+from scenarios.kinds.study.experiment import Function
 from scenarios.kinds.study.report import outcome_of, prose
 from scenarios.report.outcome import Outcome
 from scenarios.scenario import Scenario
@@ -37,6 +38,8 @@ class Estimates(Scenario):
     """Power is how often an interval excludes this value."""
     without_interval: Literal["drop", "keep"] = "drop"
     """Whether an estimate that lacks an interval is left out of every measure, or kept where it can be."""
+    measures: dict[str, Function] = Field(default_factory=dict)
+    """Further measures by name, each a function from one method's rows to a number."""
 
     def run(self, runner: Runner) -> Outcome:
         results = results_of_table(
@@ -47,6 +50,7 @@ class Estimates(Scenario):
             level=self.level,
             null=self.null,
             without_interval=self.without_interval,
+            own_measures=self.measures,
         )
         outcome = outcome_of([results], plans={})
         warnings = list(outcome.warnings)

@@ -1,14 +1,16 @@
 """The keys of one experiment of a study, and the design that they stand for."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import Discriminator, Field, PlainSerializer, Tag, field_validator
 
 from scenarios import catalogue
+from scenarios.checks.measuring import LEVEL
 from scenarios.loading import load
 from scenarios.recovery import RecoveryScenario
+from scenarios.scenario import Scenario
 from scenarios.studies.design import Expectation, Setting, StudyDesign, by_estimand, true_values
 from scenarios.studies.grid import GridPoint, as_changes, describe, grid_points, label_of, name_of
 from scenarios.studies.trial import (
@@ -20,8 +22,12 @@ from scenarios.studies.trial import (
     truth_at,
 )
 from sim.core.errors import InputError
+from sim.core.keys import leaves
 from sim.core.spec import Spec
 from sim.core.toml_files import read_toml
+
+if TYPE_CHECKING:
+    from scenarios.kinds.study.wards import CapacityBase
 
 
 def _plain_data(thing: Any) -> Any:
@@ -75,6 +81,8 @@ class StudyExperiment(Spec):
     """The method that relative precision compares with. By default the first."""
     null: float = 0
     """Power is how often an interval excludes this value."""
+    level: float = Field(LEVEL, gt=0, lt=1)
+    """The level of the intervals, as a share. A p-value of at most 1 less this is a rejection."""
     checks: tuple[Expectation, ...] = ()
     """The methods that must recover the truth."""
 
@@ -118,7 +126,19 @@ class StudyExperiment(Spec):
                     error.marked_problem = f"at {describe(point.labels)}: {error.marked_problem}"
                 raise
         users_code = self.generate is not None or any(callable(method) for method in self.methods.values())
-        return StudyDesign(title, settings, self.reference, self.null, self.checks, users_code)
+        editable = callable(self.truth) or any(
+            path[-1].endswith("file") for path, _ in leaves(self.base or {})
+        )
+        return StudyDesign(
+            title,
+            settings,
+            reference=self.reference,
+            null=self.null,
+            checks=self.checks,
+            runs_users_code=users_code,
+            level=self.level,
+            truth_may_be_edited=editable,
+        )
 
     def _setting(self, point: GridPoint) -> Setting:
         simulate: Callable[..., Any]
@@ -133,33 +153,34 @@ class StudyExperiment(Spec):
             for level in point.levels:
                 changes |= as_changes(level.changes)
             scenario = self._base_scenario(changes)
-            simulate = scenario.simulate
-            truth = self.truth(scenario) if callable(self.truth) else self.truth or scenario.truth()
-            methods = {
-                name: self._method(method, scenario, changes) for name, method in self.compared().items()
-            }
+            base = _studied(scenario)
+            simulate = base.simulate
+            truth = self.truth(scenario) if callable(self.truth) else self.truth or base.truth()
+            methods = {name: self._method(method, base, changes) for name, method in self.compared().items()}
         values = true_values(truth, self.estimands)
-        return Setting(
-            point.labels, values, StudyTrial(simulate, methods, tuple(values), catch=len(methods) > 1)
-        )
+        trial = StudyTrial(simulate, methods, tuple(values), catch=len(methods) > 1, level=self.level)
+        return Setting(point.labels, values, trial)
 
     def _users_method(self, method: Method | Callable[..., Any]) -> StudiedMethod:
         if isinstance(method, Method):
             remedy = "Give each method as a function of the data."
             raise InputError("with `generate`, there is no scenario's estimator.", remedy, key="methods")
-        return UsersMethod.of(method)
+        return UsersMethod.of(method, self.level)
 
     def _method(
-        self, method: Method | Callable[..., Any], scenario: RecoveryScenario, changes: dict[str, Any]
+        self,
+        method: Method | Callable[..., Any],
+        base: "RecoveryScenario | CapacityBase",
+        changes: dict[str, Any],
     ) -> StudiedMethod:
         if not isinstance(method, Method):
-            return UsersMethod.of(method)
+            return UsersMethod.of(method, self.level)
         if method.fit:
             options = {f"fit.{key}": value for key, value in method.fit.items()}
-            scenario = self._base_scenario(changes | options)
-        return ScenarioMethod(scenario.estimate, method.drop)
+            base = _studied(self._base_scenario(changes | options))
+        return ScenarioMethod(base.estimate, method.drop, self.level)
 
-    def _base_scenario(self, changes: Mapping[str, Any]) -> RecoveryScenario:
+    def _base_scenario(self, changes: Mapping[str, Any]) -> Scenario:
         """The scenario under `base`, with these changes made after its own."""
         keys = dict(self.base or {})
         source = keys.pop("preset", None) or keys.pop("file", None)
@@ -175,10 +196,21 @@ class StudyExperiment(Spec):
         if source and read_toml(catalogue.find(str(source))).get("kind") == "study":
             raise InputError(f"{source} is itself a study.", "Name the scenario that it varies.", key="base")
         try:
-            scenario = load(str(source) if source else keys, edits)
+            return load(str(source) if source else keys, edits)
         except InputError as error:
             raise error.within(key="base") from None
-        if not isinstance(scenario, RecoveryScenario):
-            problem = f"kind '{scenario.kind}' has no estimator to study."
-            raise InputError(problem, "Name one that has.", key="base")
+
+
+def _studied(scenario: Scenario) -> "RecoveryScenario | CapacityBase":
+    """What simulates a base's data, knows their truth and has an estimator."""
+    if isinstance(scenario, RecoveryScenario):
         return scenario
+    # Imported here, as other studies need not wait for the wards' simulator.
+    from scenarios.kinds.study.wards import CapacityBase
+    from scenarios.planning.questions import Questions
+
+    if not isinstance(scenario, Questions):
+        raise InputError(
+            f"kind '{scenario.kind}' has no estimator to study.", "Name one that has.", key="base"
+        )
+    return CapacityBase.of(scenario, scenario.seed)

@@ -1,44 +1,68 @@
 """The keys of a study."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import pandas as pd
 from pydantic import Field, model_validator
 
+from scenarios.checks.measures import BUILT_IN
+from scenarios.checks.own_measures import require_new_names
 from scenarios.execution.batch import columns_of, table_of
+from scenarios.execution.folder import Folder
 from scenarios.execution.runner import Runner
-from scenarios.kinds.study.experiment import StudyExperiment
-from scenarios.kinds.study.report import design_grid, outcome_of
+from scenarios.execution.software import software
+from scenarios.kinds.study.experiment import Function, StudyExperiment
+from scenarios.kinds.study.report import design_grid, outcome_of, provenance_warnings, unmet_targets
 from scenarios.report.outcome import Outcome
 from scenarios.scenario import MAX_REPLICATIONS, Scenario
-from scenarios.studies.conducting import conduct
+from scenarios.studies.conducting import Conductor
 from scenarios.studies.design import StudyDesign
+from scenarios.studies.precision import ReplicationRule
+from scenarios.studies.results import ExperimentResults
+from scenarios.studies.stored import StoredStudy
 from scenarios.studies.trial import StudyTrial
 from sim.core.errors import InputError, suggest
 from sim.core.keys import join_key
+from sim.core.spec import Positive
 from sim.core.streams import Streams
 
 
 class Study(Scenario, StudyExperiment):
     """One experiment, or several under `experiments`. Run it with `scenarios.run`."""
 
+    incidental_keys: ClassVar[tuple[str, ...]] = (
+        *Scenario.incidental_keys, "target_mcse", "max_replications", "measures",
+    )  # fmt: skip
+
     kind: Literal["study"] = "study"
     """The kind of scenario."""
     replications: int = Field(500, ge=2, le=MAX_REPLICATIONS)
-    """How many data sets are simulated at each setting."""
+    """How many data sets are simulated at each setting. With `target_mcse`, how many at the least."""
+    target_mcse: dict[str, Positive] = Field(default_factory=dict)
+    """By measure, a Monte Carlo error. Each setting is run on until all its methods and estimands meet it."""
+    max_replications: int = Field(100_000, ge=2, le=MAX_REPLICATIONS)
+    """The most that `target_mcse` may raise a setting's replications to."""
+    measures: dict[str, Function] = Field(default_factory=dict)
+    """In Python, further measures by name: each a function from one method's rows to a number."""
     experiments: dict[str, StudyExperiment] = Field(default_factory=dict)
     """Several experiments for one report, by title."""
 
     @model_validator(mode="after")
     def _can_be_designed(self) -> Self:
         if self.experiments:
-            for key in StudyExperiment.model_fields:
-                if key != "aims" and getattr(self, key):
+            for key, field in StudyExperiment.model_fields.items():
+                if key != "aims" and getattr(self, key) != field.get_default(call_default_factory=True):
                     raise InputError(
                         "this stands beside `experiments`.", "Move it into each of them.", key=key
                     )
+        require_new_names(self.measures)
+        known = [name for name in (*BUILT_IN, *self.measures) if name != "median"]
+        for name in self.target_mcse:
+            if name not in known:
+                problem = f"'{name}' is not a measure with a Monte Carlo error."
+                raise InputError(problem, suggest(name, known), key="target_mcse")
         self._designs()
         return self
 
@@ -94,9 +118,24 @@ class Study(Scenario, StudyExperiment):
         return table_of(parts).drop(columns="cause")
 
     def run(self, runner: Runner) -> Outcome:
+        folder = runner.folder
+        stored = StoredStudy(folder.path, folder.other_makers) if folder and folder.other_makers else None
+        rule = ReplicationRule(self.replications, self.target_mcse, self.max_replications)
         results = []
         plans = {}
         for experiment, design in self._designs():
-            results.append(conduct(design, self.replications, runner))
-            plans[design.title] = design_grid(experiment, design, self.replications)
-        return outcome_of(results, plans, self.aims if self.experiments else "")
+            results.append(Conductor(design, rule, runner, self.measures).results(stored))
+            plans[design.title] = design_grid(experiment, design, results[-1].replications)
+        outcome = outcome_of(results, plans, self.aims if self.experiments else "")
+        outcome = replace(outcome, warnings=[*outcome.warnings, *unmet_targets(results, rule)])
+        return _marked(outcome, results, folder) if folder and stored else outcome
+
+
+def _marked(outcome: Outcome, results: Sequence[ExperimentResults], folder: Folder) -> Outcome:
+    """A stored study's outcome and folder, marked with the software that made its replications."""
+    made_by = list(folder.other_makers)
+    if any(each.added for each in results) and software() not in made_by:
+        made_by.append(software())
+    folder.made_by = made_by
+    warnings = provenance_warnings(made_by, folder.differences.unsure)
+    return replace(outcome, warnings=[*warnings, *outcome.warnings], summary={"made_by": made_by})
