@@ -310,7 +310,7 @@ def test_a_capacity_scenario_as_the_base_meets_erlangs_formula():
     ward = {"kind": "capacity", "days": 400, "arrivals": {"all": {"rate": 1, "to": "w"}}}
     ward["wards"] = {"w": {"beds": 1, "queue_limit": 0, "stay": {"exponential": {"mean": 2}}}}
     methods = {"own": {}, "counted": lambda tables: tables["visits"]["admitted"].isna().mean()}
-    keys = {"grid": {"wards.w.beds": [1, 2]}, "estimands": ["w: p_turned_away"], "methods": methods}
+    keys = {"grid": {"wards.w.beds": [1, 2]}, "estimands": ["w: p_delay"], "methods": methods}
     means = run(Study(base=ward, replications=10, **keys)).results.query("measure == 'mean'")
     assert list(means["truth"]) == pytest.approx([2 / 3, 2 / 3, 0.4, 0.4])
     assert (abs(means["estimate"] - means["truth"]) < 4 * means["mcse"]).all()
