@@ -161,7 +161,7 @@ class Fit(Generic[M]):
         df, statistic = self.df_model - restricted.df_model, 2 * (self.llf - restricted.llf)
         if restricted.nobs != self.nobs or df < 1 or statistic < -0.01:
             raise InputError(
-                "These fits are not nested. Pass a simpler model that was fitted to the same data."
+                "These fits are not nested.", "Pass a simpler model that was fitted to the same data."
             )
         return max(statistic, 0), float(special.chdtrc(df, max(statistic, 0))), df
 

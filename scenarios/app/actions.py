@@ -6,7 +6,7 @@ from pathlib import Path
 
 from scenarios import catalogue
 from scenarios.app import fitting, planning
-from scenarios.app.jobs import Job
+from scenarios.app.jobs import QueuedJob
 from scenarios.app.methods import METHODS
 from scenarios.app.planning import Typed
 from scenarios.app.problems import Problem
@@ -70,7 +70,9 @@ def _start_scenario(workspace: Workspace, typed: Typed) -> tuple[Work, str]:
 
 def _run_scenario(workspace: Workspace, work: Work, typed: Typed) -> str:
     workspace.jobs.cancel(work)
-    workspace.jobs.add(Job(work, "Running the scenario", "run", (SCENARIO, work.scenario_file), SCENARIO))
+    workspace.jobs.add(
+        QueuedJob(work, "Running the scenario", "run", (SCENARIO, work.scenario_file), SCENARIO)
+    )
     return "results"
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from scenarios.app.fields import Field, as_text, schema_of
-from scenarios.app.jobs import Job
+from scenarios.app.jobs import QueuedJob
 from scenarios.app.methods import METHODS
 from scenarios.app.planning import Typed, adopt_fit
 from scenarios.app.work import FIT, UPLOADS, Work
@@ -66,7 +66,7 @@ def show_first_rows(workspace: Workspace, work: Work) -> None:
     unmapped = data | {table: [{"file": file["file"]} for file in data.get(table, ())] for table in tables}
     work.previews = {}
     workspace.jobs.add(
-        Job(work, "Reading your file", "read_previews", (unmapped, tables), FIT, work.previews.update)
+        QueuedJob(work, "Reading your file", "read_previews", (unmapped, tables), FIT, work.previews.update)
     )
 
 
@@ -91,7 +91,7 @@ def take_files(workspace: Workspace, work: Work, typed: Typed) -> str:
 def take_example(workspace: Workspace, work: Work) -> None:
     """An invented extract in place of an upload."""
     work.write(FIT, {"kind": "fit_hospital", "data": {"visits": [{"file": EXAMPLE}]}})
-    workspace.jobs.add(Job(work, "Inventing a hospital", "write_example", (EXAMPLE,), FIT))
+    workspace.jobs.add(QueuedJob(work, "Inventing a hospital", "write_example", (EXAMPLE,), FIT))
     show_first_rows(workspace, work)
 
 
@@ -123,32 +123,32 @@ def _with_settings(work: Work, typed: Typed) -> dict[str, Any]:
     return fit
 
 
+def _chosen_columns(work: Work, typed: Typed, table: str, number: int) -> dict[str, str]:
+    chosen = {name: typed.get(f"column.{table}.{number}.{name}", "") for name in tables_of(work)[table]}
+    return {name: theirs for name, theirs in chosen.items() if theirs}
+
+
 def _with_columns(work: Work, fit: dict[str, Any], typed: Typed) -> dict[str, Any]:
-    """The fit, with each column as it was chosen. One that the reader would find, and was not, is ignored."""
+    """The fit, with the choices of columns that differ from the reader's own."""
     for table, previews in work.previews.items():
         for number, (file, seen) in enumerate(zip(fit["data"].get(table, ()), previews, strict=False)):
-            chosen = {
-                name: typed.get(f"column.{table}.{number}.{name}", "") for name in tables_of(work)[table]
-            }
-            file["columns"] = {name: theirs for name, theirs in chosen.items() if theirs}
+            chosen = _chosen_columns(work, typed, table, number)
+            file["columns"] = dict(sorted(chosen.items() - seen.columns.items()))
             file["ignore"] = [theirs for theirs in seen.columns.values() if theirs not in chosen.values()]
     return fit
 
 
-def _as_twin_or_stays(fit: dict[str, Any]) -> dict[str, Any]:
+def _as_twin_or_stays(fit: dict[str, Any], chosen: Mapping[str, str]) -> dict[str, Any]:
     """An extract with dates gives a twin. One with lengths of stay alone gives the stays of a ward."""
-    table = METHODS[fit["kind"]].tables[0]
-    files = fit["data"].pop(table)
-    kind = (
-        "fit_stays"
-        if all("los" in file["columns"] and "admission" not in file["columns"] for file in files)
-        else "fit_hospital"
-    )
+    has_dates = {"admission", "discharge"} <= set(chosen)
+    kind = "fit_stays" if "los" in chosen and not has_dates else "fit_hospital"
     (table,) = METHODS[kind].tables
+    unread = {"los"} if kind == "fit_hospital" else {"ward", "class", "ready"}
+    files = fit["data"].pop(METHODS[fit["kind"]].tables[0])
     for file in files:
-        unused = {"los"} if kind == "fit_hospital" else set(file["columns"]) - {*COLUMNS[table], "id"}
-        file["columns"] = {name: theirs for name, theirs in file["columns"].items() if name not in unused}
-    return (fit if kind == fit["kind"] else {}) | {"kind": kind, "data": fit["data"] | {table: files}}
+        file["columns"] = {name: theirs for name, theirs in file["columns"].items() if name not in unread}
+    options = fit if kind == fit["kind"] else {}
+    return options | {"kind": kind, "data": fit["data"] | {table: files}}
 
 
 def _start(workspace: Workspace, work: Work) -> None:
@@ -161,14 +161,14 @@ def _start(workspace: Workspace, work: Work) -> None:
     title = (
         "Building and testing the twin" if work.read(FIT)["kind"] == "fit_hospital" else "Fitting the model"
     )
-    workspace.jobs.add(Job(work, title, "run", (FIT, f"{FIT}.toml"), FIT, finish))
+    workspace.jobs.add(QueuedJob(work, title, "run", (FIT, f"{FIT}.toml"), FIT, finish))
 
 
 def run_fit(workspace: Workspace, work: Work, typed: Typed) -> str:
     """Take the form's columns and settings, and fit. If no rows could be shown, try again to show them."""
     fit = _with_columns(work, _with_settings(work, typed), typed)
     if work.previews and work.purpose == "hospital":
-        fit = _as_twin_or_stays(fit)
+        fit = _as_twin_or_stays(fit, _chosen_columns(work, typed, next(iter(work.previews)), 0))
         work.previews = {METHODS[fit["kind"]].tables[0]: next(iter(work.previews.values()))}
     load_beside(work.folder, fit)
     before = work.read(FIT)["data"]

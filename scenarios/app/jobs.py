@@ -19,7 +19,7 @@ STOPPED = "The run stopped unexpectedly. It may have run out of memory. Nothing 
 
 
 @dataclass
-class Job:
+class QueuedJob:
     """One call of `scenarios.app.tasks.<task>(folder, *arguments)`. `then` is given what it returns."""
 
     work: Work
@@ -37,7 +37,7 @@ class Jobs:
 
     def __init__(self, changed: Callable[[], None]) -> None:
         self.changed = changed
-        self.queue: deque[Job] = deque()
+        self.queue: deque[QueuedJob] = deque()
         self.lock = threading.RLock()
         """Held by whoever changes a piece of work."""
         self._wanted = threading.Event()
@@ -46,7 +46,7 @@ class Jobs:
         self._pipe: Any = None
         threading.Thread(target=self._serve, daemon=True).start()
 
-    def of(self, work: Work) -> Job | None:
+    def of(self, work: Work) -> QueuedJob | None:
         """The job that this work is waiting for."""
         return next((job for job in list(self.queue) if job.work is work), None)
 
@@ -54,7 +54,7 @@ class Jobs:
         """Start the process, so that its imports are over before the first job."""
         self._wanted.set()
 
-    def add(self, job: Job) -> None:
+    def add(self, job: QueuedJob) -> None:
         self.queue.append(job)
         self._wanted.set()
 
@@ -102,7 +102,7 @@ class Jobs:
                 self._finish(job, *self._run(job))
                 self._start_process()
 
-    def _run(self, job: Job) -> tuple[str, Any]:
+    def _run(self, job: QueuedJob) -> tuple[str, Any]:
         """How the job ended (`done`, `failed` or `cancelled`), and its result or problem."""
         asked_to_stop = False
         try:
@@ -121,7 +121,7 @@ class Jobs:
         self._stop_process()
         return ("cancelled", None) if job.cancelled_at else ("failed", Problem(STOPPED))
 
-    def _finish(self, job: Job, ending: str, value: Any) -> None:
+    def _finish(self, job: QueuedJob, ending: str, value: Any) -> None:
         with self.lock:
             if ending == "done" and job.work.folder.is_dir():
                 try:

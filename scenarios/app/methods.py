@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Method(NamedTuple):
+class FitCommand(NamedTuple):
     """What a fit is of, and the tables that it takes."""
 
     title: str
@@ -11,9 +11,9 @@ class Method(NamedTuple):
 
 
 METHODS = {
-    "fit_hospital": Method("A hospital, from its ward stays", ("visits",)),
-    "fit_stays": Method("Lengths of stay", ("stays",)),
-    "fit_claims": Method("Hidden states behind claims", ("events", "people")),
-    "fit_joint": Method("A marker and survival", ("measurements", "people")),
-    "fit_mortality": Method("Who will die, from their claims", ("events", "people")),
+    "fit_hospital": FitCommand("A hospital, from its ward stays", ("visits",)),
+    "fit_stays": FitCommand("Lengths of stay", ("stays",)),
+    "fit_claims": FitCommand("Hidden states behind claims", ("events", "people")),
+    "fit_joint": FitCommand("A marker and survival", ("measurements", "people")),
+    "fit_mortality": FitCommand("Who will die, from their claims", ("events", "people")),
 }

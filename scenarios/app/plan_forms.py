@@ -11,18 +11,18 @@ from scenarios.planning.measures import MEASURES
 from sim.core.keys import join_key, leaves, split_key, with_changes
 
 EVERY = "*"
-Names = Callable[["Hospital"], list[str]]
+Names = Callable[["PlannedHospital"], list[str]]
 
 
 @dataclass(frozen=True)
-class Hospital:
+class PlannedHospital:
     """A plan's keys, and those of the twin that it starts from, if it has one."""
 
     plan: dict[str, Any]
     twin: dict[str, Any]
 
     @classmethod
-    def of(cls, work: Work) -> "Hospital":
+    def of(cls, work: Work) -> "PlannedHospital":
         plan = work.read(PLAN)
         return cls(plan, work.read("model") if "network" in plan else {})
 
@@ -63,10 +63,10 @@ class PlanForm:
     def key_for(self, subject: str) -> str:
         return self.key.format(join_key([subject]))
 
-    def is_offered(self, hospital: Hospital) -> bool:
+    def is_offered(self, hospital: PlannedHospital) -> bool:
         return self.among is None or bool(self.among(hospital))
 
-    def subject_field(self, hospital: Hospital) -> Field:
+    def subject_field(self, hospital: PlannedHospital) -> Field:
         if self.among is None:
             return Field("subject", self.subject, "", "text", required=True)
         names = self.among(hospital)
@@ -75,7 +75,7 @@ class PlanForm:
             choices.insert(0, (EVERY, self.every))
         return Field("subject", self.subject, "", "choice", tuple(choices), required=True)
 
-    def fields(self, hospital: Hospital) -> list[Field]:
+    def fields(self, hospital: PlannedHospital) -> list[Field]:
         made = []
         for name, label in self.labels.items():
             key = f"{self.key_for('any')}.{name}".rstrip(".")
@@ -86,7 +86,7 @@ class PlanForm:
             made.append(_with_choices(each, hospital))
         return made
 
-    def value(self, hospital: Hospital, typed: Mapping[str, str]) -> Any:
+    def value(self, hospital: PlannedHospital, typed: Mapping[str, str]) -> Any:
         """What the form gives its key."""
         values = {each.name: each.parse(typed.get(each.name, "")) for each in self.fields(hospital)}
         if "" in self.labels:
@@ -94,7 +94,7 @@ class PlanForm:
         return with_changes({}, {name: value for name, value in values.items() if value is not None})
 
 
-def _with_choices(each: Field, hospital: Hospital) -> Field:
+def _with_choices(each: Field, hospital: PlannedHospital) -> Field:
     """A field whose choices, or whose dates, depend on the hospital."""
     if each.control == "date" and not hospital.is_dated:
         return replace(each, control="number")
@@ -111,29 +111,29 @@ def _scale(title: str, key: str, subject: str, among: Names, every: str, example
     return PlanForm(title, key, {"": "Multiply by"}, subject, among, every, ("",), examples={"": example})
 
 
-def _lists(hospital: Hospital) -> list[str]:
+def _lists(hospital: PlannedHospital) -> list[str]:
     return hospital.names("waiting_lists")
 
 
-def _delays(hospital: Hospital) -> list[str]:
+def _delays(hospital: PlannedHospital) -> list[str]:
     return hospital.names("delays")
 
 
 WHAT_IFS = {
     "demand": _scale(
-        "Demand", "arrivals.{}.scale", "Patients", Hospital.classes, "All patients", "1.05 for 5% more"
+        "Demand", "arrivals.{}.scale", "Patients", PlannedHospital.classes, "All patients", "1.05 for 5% more"
     ),
     "stays": _scale(
-        "Stays", "wards.{}.stay_scale", "Ward", Hospital.wards, "Every ward", "0.9 for 10% shorter"
+        "Stays", "wards.{}.stay_scale", "Ward", PlannedHospital.wards, "Every ward", "0.9 for 10% shorter"
     ),
     "delays": _scale("Delays", "delays.{}.scale", "Waiting for", _delays, "Every place", "0.5 to halve them"),
-    "beds": PlanForm("Beds", "wards.{}.beds", {"": "Beds"}, "Ward", Hospital.wards, required=("",)),
+    "beds": PlanForm("Beds", "wards.{}.beds", {"": "Beds"}, "Ward", PlannedHospital.wards, required=("",)),
     "calendar": PlanForm(
         "Beds by date",
         "wards.{}.calendar",
         {"extra": "Extra beds", "from": "From", "until": "Until"},
         "Ward",
-        Hospital.wards,
+        PlannedHospital.wards,
         required=("extra",),
         holds="list",
     ),
@@ -147,7 +147,7 @@ WHAT_IFS = {
             "bed_day_cost": "Cost of a bed-day",
         },
         "Ward",
-        Hospital.wards,
+        PlannedHospital.wards,
         required=("beds",),
         holds="list",
     ),
@@ -160,7 +160,12 @@ WHAT_IFS = {
         required=("",),
     ),
     "booked": _scale(
-        "Booked slots", "arrivals.{}.scale", "Patients", Hospital.booked_classes, "", "1.2 for 20% more"
+        "Booked slots",
+        "arrivals.{}.scale",
+        "Patients",
+        PlannedHospital.booked_classes,
+        "",
+        "1.2 for 20% more",
     ),
 }
 
@@ -178,7 +183,7 @@ PARTS = {
             "until": "Until",
         },
         "Ward",
-        Hospital.wards,
+        PlannedHospital.wards,
         "Every ward",
         required=("measure", "at_most"),
         holds="list",
@@ -189,6 +194,7 @@ PARTS = {
         {"beds": "Beds", **_STAY, "when_full": "When it is full"},
         "Name",
         required=("beds", *_STAY),
+        examples={"when_full": "wait"},
     ),
     "patients": PlanForm(
         "Add patients",
@@ -211,6 +217,7 @@ FIRST_WARD = PlanForm(
     PARTS["ward"].labels,
     "Name of the ward",
     required=PARTS["ward"].required,
+    examples=PARTS["ward"].examples,
 )
 
 

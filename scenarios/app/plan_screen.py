@@ -4,7 +4,15 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from scenarios.app.fields import Field, as_text, schema_of
-from scenarios.app.plan_forms import EVERY, PARTS, WHAT_IFS, Hospital, PlanForm, described, described_change
+from scenarios.app.plan_forms import (
+    EVERY,
+    PARTS,
+    WHAT_IFS,
+    PlanForm,
+    PlannedHospital,
+    described,
+    described_change,
+)
 from scenarios.app.planning import HOME, SETTINGS, arrivals_field, first_ward_form
 from scenarios.app.work import Work
 from sim.core.keys import join_key, split_key
@@ -26,11 +34,11 @@ def _field(plan: dict[str, Any], key: str, label: str) -> Field:
     return replace(schema_of("capacity").field(key, key, label), value=as_text(value))
 
 
-def _ward_row(hospital: Hospital, ward: str) -> dict[str, Any]:
+def _ward_row(hospital: PlannedHospital, ward: str) -> dict[str, Any]:
     key = join_key(["wards", ward])
     beds = _field(hospital.plan, f"{key}.beds", "Beds")
     beds = replace(beds, value=beds.value.replace("unlimited", ""), placeholder="no limit")
-    fields = [beds, _field(hospital.plan, f"{key}.when_full", "When it is full")]
+    fields = [beds, replace(_field(hospital.plan, f"{key}.when_full", "When it is full"), placeholder="wait")]
     fields.append(
         replace(_field(hospital.plan, f"{key}.costs.open_bed_day", "Cost of a bed-day"), placeholder="")
     )
@@ -86,7 +94,7 @@ def _what_ifs(plan: dict[str, Any]) -> list[Item]:
     return items
 
 
-def _forms(forms: dict[str, PlanForm], hospital: Hospital) -> dict[str, tuple[str, list[Field]]]:
+def _forms(forms: dict[str, PlanForm], hospital: PlannedHospital) -> dict[str, tuple[str, list[Field]]]:
     return {
         name: (form.title, [form.subject_field(hospital), *form.fields(hospital)])
         for name, form in forms.items()
@@ -96,7 +104,7 @@ def _forms(forms: dict[str, PlanForm], hospital: Hospital) -> dict[str, tuple[st
 
 def values(work: Work) -> dict[str, Any]:
     """The values of the template."""
-    hospital = Hospital.of(work)
+    hospital = PlannedHospital.of(work)
     plan = hospital.plan
     if not plan:
         form = first_ward_form(work)

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from scenarios.app.fields import Field, schema_of
-from scenarios.app.jobs import Job
-from scenarios.app.plan_forms import FIRST_WARD, PARTS, WHAT_IFS, Hospital, PlanForm, described_change
+from scenarios.app.jobs import QueuedJob
+from scenarios.app.plan_forms import FIRST_WARD, PARTS, WHAT_IFS, PlanForm, PlannedHospital, described_change
 from scenarios.app.work import FIRST_LOOK, FIT, PLAN, Work
 from scenarios.app.workspace import Workspace
 from scenarios.kinds.hospital.plan import winter_goal
@@ -63,7 +63,7 @@ def _without(plan: dict[str, Any], key: str) -> dict[str, Any]:
     return plan
 
 
-def _filled(form: PlanForm, hospital: Hospital, typed: Typed) -> tuple[str, Any]:
+def _filled(form: PlanForm, hospital: PlannedHospital, typed: Typed) -> tuple[str, Any]:
     """The key that a form sets, and its value."""
     for each in (form.subject_field(hospital), *form.fields(hospital)):
         if each.required and not typed.get(each.name, "").strip():
@@ -89,7 +89,7 @@ def first_ward_form(work: Work) -> PlanForm:
 
 def begin_pathway(workspace: Workspace, work: Work, typed: Typed) -> None:
     """A plan of one ward and one class of patients."""
-    key, ward = _filled(first_ward_form(work), Hospital({}, {}), typed)
+    key, ward = _filled(first_ward_form(work), PlannedHospital({}, {}), typed)
     ward.setdefault("stay", {"file": "model.toml"})
     arrivals = {"rate": arrivals_field().parse(typed.get("rate", "")) or "", "to": split_key(key)[1]}
     plan = {
@@ -103,7 +103,7 @@ def begin_pathway(workspace: Workspace, work: Work, typed: Typed) -> None:
 
 def add_part(workspace: Workspace, work: Work, typed: Typed) -> None:
     """A goal, a ward, a class of patients or a waiting list."""
-    form, hospital = PARTS[typed["form"]], Hospital.of(work)
+    form, hospital = PARTS[typed["form"]], PlannedHospital.of(work)
     key, value = _filled(form, hospital, typed)
     if form.holds == "list":
         table, subject = split_key(key)
@@ -114,7 +114,7 @@ def add_part(workspace: Workspace, work: Work, typed: Typed) -> None:
 
 def add_what_if(workspace: Workspace, work: Work, typed: Typed) -> None:
     """A change, in a new what-if or in the one whose name is given."""
-    form, hospital = WHAT_IFS[typed["form"]], Hospital.of(work)
+    form, hospital = WHAT_IFS[typed["form"]], PlannedHospital.of(work)
     key, value = _filled(form, hospital, typed)
     name = typed.get("name", "").strip() or described_change(key, value)
     changes = hospital.plan.setdefault("what_if", {}).setdefault(name.replace('"', "'"), {})
@@ -180,10 +180,10 @@ def run_plan(workspace: Workspace, work: Work, typed: Typed) -> str:
     work.write(FIRST_LOOK, first_look | {"replications": FIRST_LOOK_REPLICATIONS})
     work.forget_results(FIRST_LOOK)
     workspace.jobs.add(
-        Job(work, "Taking a first look", "run", (FIRST_LOOK, f"{FIRST_LOOK}.toml", False), PLAN)
+        QueuedJob(work, "Taking a first look", "run", (FIRST_LOOK, f"{FIRST_LOOK}.toml", False), PLAN)
     )
     workspace.jobs.add(
-        Job(
+        QueuedJob(
             work,
             "Running the plan",
             "run",

@@ -27,7 +27,11 @@ class Preview:
 
 def preview(file: DataFile, names: list[str], shared: Reading) -> Preview:
     """The start of a file in which `names` are sought, under the settings that it shares with others."""
-    opened = OpenFile(file.file, file, shared, ColumnNames(names, (), ALIASES))
+    opened = OpenFile(file.file, file, shared, ColumnNames(names, ["spell"], ALIASES))
+    columns = {name: opened.title_of(name) for name in names if name in opened}
+    # A spell's id joins a patient's moves between wards better than the patient's own does.
+    if "ward" in names and "spell" in opened:
+        columns["id"] = opened.title_of("spell")
     positions = [position for position, title in enumerate(opened.header) if title]
     rows = [
         [row[position] if position < len(row) else "" for position in positions]
@@ -39,5 +43,5 @@ def preview(file: DataFile, names: list[str], shared: Reading) -> Preview:
         [opened.header[position] for position in positions],
         rows,
         len(opened.sheet.lines),
-        {name: opened.title_of(name) for name in names if name in opened},
+        columns,
     )
