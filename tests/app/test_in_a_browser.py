@@ -58,6 +58,10 @@ def work_folder(app, page):
     return app.folder / page.url.partition("#/")[2].partition("/")[0]
 
 
+def first_day_of_plan(folder):
+    return pd.Timestamp(tomllib.loads((folder / "model.toml").read_text("utf-8"))["start"])
+
+
 def test_from_an_extract_to_a_plan_and_back_the_next_day(app, page, tmp_path):
     page.get_by_label("Drop an extract here").set_input_files(extract(tmp_path / "wards.csv"))
     expect(page.get_by_role("cell", name="ZZ00000")).to_be_visible()
@@ -115,7 +119,7 @@ def test_from_an_extract_to_a_plan_and_back_the_next_day(app, page, tmp_path):
     page.get_by_role("link", name="wards.csv").click()
     expect(page.locator(".answer")).to_have_text(answer)
 
-    before = tomllib.loads((folder / "model.toml").read_text("utf-8"))["start"]
+    before = first_day_of_plan(folder)
     page.get_by_role("link", name="Your extract").click()
     page.get_by_label("Drop the file of ward stays").set_input_files(
         extract(tmp_path / "newer.csv", days=333)
@@ -125,7 +129,7 @@ def test_from_an_extract_to_a_plan_and_back_the_next_day(app, page, tmp_path):
     page.get_by_role("link", name="Next: beds and what-ifs").click()
     expect(page.get_by_role("button", name="Remove Shorter stays")).to_be_visible()
     expect(page.get_by_label("Beds, North")).to_have_value("12")
-    assert (tomllib.loads((folder / "model.toml").read_text("utf-8"))["start"] - before).days == 3
+    assert (first_day_of_plan(folder) - before).days == 3
 
 
 def test_a_spreadsheet_of_stays_whose_suspect_rows_are_asked_about(page, tmp_path):
