@@ -180,6 +180,13 @@ def placeholders_in(values: Array, codes: Array = PLACEHOLDERS, *, spikes: bool 
     return np.array(found)
 
 
+def repeated_maximum(values: Array) -> Array:
+    """The largest value, if it is common and nothing is near it: a code that is on no list."""
+    largest = values.max(initial=0)
+    near = values[values > 0.75 * largest]
+    return near[:1] if len(near) >= 5 and near.min() == largest else near[:0]
+
+
 def _subtotals_up_to(sums: Array, values: Array, last: int) -> list[int]:
     """The rows that each sum the block above them, if such blocks fill all the rows up to `last`."""
     rows: list[int] = []

@@ -116,7 +116,10 @@ class Screen:
             self.totals(values, name)
             values = self._without_findings(values)
             sample = outliers.thinned(values)
-            for code in outliers.placeholders_in(sample, _LARGE_CODES, spikes=not heavy_tail):
+            codes = (
+                _LARGE_CODES if heavy_tail else np.union1d(_LARGE_CODES, outliers.repeated_maximum(sample))
+            )
+            for code in outliers.placeholders_in(sample, codes, spikes=not heavy_tail):
                 self._placeholder(values, code, values, name)
         # Once the wildest are set aside, others may stand out.
         for _ in range(3):

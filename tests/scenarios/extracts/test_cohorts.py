@@ -15,11 +15,6 @@ from sim.core.errors import InputError
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def file(name, *lines, **options):
     Path(name).write_text("\n".join(lines))
     return {"file": name, **options}

@@ -264,3 +264,85 @@ def test_any_text_gives_a_table_or_a_message(tmp_path_factory, body, kind):
     else:
         return
     assert "stays.csv" in message
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "1.125",
+        "1 days 03:00:00",
+        "1 day, 3:00:00",
+        "27 hours",
+        "27h",
+        "27:00",
+        "P1DT3H",
+        "1620 mins",
+        "1d 3h",
+    ],
+)
+def test_durations(tmp_path, cell):
+    rows = read(
+        tmp_path, f'los\n"{cell}"\n3 days\n"1,5 Days"\n2 nights\n2 weeks\n', types={"los": "duration"}
+    )
+    assert list(rows.frame["los"]) == pytest.approx([1.125, 3, 1.5, 2, 14])
+
+
+@pytest.mark.parametrize("cell", ["12-3", "3 m", "30+", "<1"])
+def test_what_is_no_duration(tmp_path, cell):
+    with pytest.raises(InputError, match="line 3: 'los' is not a length of time"):
+        read(tmp_path, f"los\n3 days\n{cell}\n", types={"los": "duration"})
+
+
+def test_a_folder_of_parquet_parts(tmp_path):
+    frame = pd.DataFrame(ROWS, columns=HEADER)
+    frame.to_parquet(tmp_path / "parts", partition_cols=["destination"])
+    (tmp_path / "parts" / "_SUCCESS").touch()
+    assert sorted(values(read(tmp_path, None, "parts"))) == ROWS
+    frame[["id"]].to_parquet(tmp_path / "parts" / "other.parquet")
+    with pytest.raises(InputError, match="other columns than the first"):
+        read(tmp_path, None, "parts")
+
+
+def test_a_category_that_no_row_has_is_no_id(tmp_path):
+    pd.DataFrame({"id": pd.Categorical(["b", None], ["a", "b"])}).to_parquet(tmp_path / "t.parquet")
+    file = DataFile(file=str(tmp_path / "t.parquet")).open(["id"])
+    assert list(file.cells("id").ids().categories) == ["b"]
+
+
+@pytest.mark.parametrize("error", ["#CALC!", "#FIELD!", "#SPILL!", "#GETTING_DATA"])
+def test_every_error_of_a_spreadsheet(tmp_path, error):
+    with pytest.raises(InputError, match=f"line 4: 'x' holds a spreadsheet's error \\('{error}'\\)"):
+        read(tmp_path, f"x\n0\n1\n{error}\n", types={"x": "any"})
+
+
+@pytest.mark.parametrize("cell", ["A1048576", "XFD5000"])
+def test_a_stray_cell_is_refused_before_the_sheet_is_loaded(tmp_path, monkeypatch, cell):
+    book = workbook(tmp_path, data=[[*HEADER, *"abcdefghijklmnopq"], *ROWS])
+    book["data"][cell].number_format = "0.0"
+    book.save(tmp_path / "book.xlsx")
+    assert values(read(tmp_path, None, "book.xlsx")) == ROWS
+    book["data"][cell] = "x"
+    book.save(tmp_path / "book.xlsx")
+    monkeypatch.delattr("python_calamine.CalamineWorkbook")
+    with pytest.raises(InputError, match="nearly empty sheet"):
+        read(tmp_path, None, "book.xlsx")
+
+
+@pytest.mark.parametrize("blank", ["\n", ",,\n"])
+def test_millions_of_empty_lines_are_refused_early(tmp_path, blank):
+    content = gzip.compress((CLEAN + blank * 3_000_000).encode())
+    # The end is cut off, which a reader that got so far would complain of instead.
+    with pytest.raises(InputError, match="lines are empty"):
+        read(tmp_path, content + gzip.compress(blank.encode() * 60_000_000)[:-20], "stays.csv.gz")
+
+
+def test_each_question_offers_its_answers(tmp_path):
+    for content, kind, setting in (("1.234;\n850;", "number", "decimal"), ("01/02/2024;", "time", "dates")):
+        with pytest.raises(InputError) as caught:
+            read(tmp_path, f"X;y\n{content}\n", types={"x": kind})
+        error = caught.value
+        assert (error.file, error.lines, error.key) == (str(tmp_path / "stays.csv"), [2], "X")
+        answers = [
+            read(tmp_path, None, types={"x": kind}, **{setting: option.value}) for option in error.options
+        ]
+        assert answers[0].frame["x"][2] != answers[1].frame["x"][2]
