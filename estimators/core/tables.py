@@ -1,7 +1,6 @@
 """Checks on the tables that estimators take, with messages that name the row and the remedy."""
 
 import copy
-import re
 from dataclasses import dataclass
 from numbers import Number
 from typing import Any
@@ -95,18 +94,12 @@ class Table:
         return column in self.frame
 
     def column(self, column: str) -> pd.Series:
-        """A column that must be there, and must hold none of a spreadsheet's errors."""
+        """A column that must be there."""
         if column not in self.frame:
             raise TableError(
                 self.name, f"there is no column '{column}'.", suggest(column, self.frame), key=column
             )
-        values = self.frame[column]
-        if values.dtype == object and column not in _NEVER_NUMBERS:
-            errors = [x for x in values.unique() if isinstance(x, str) and re.match(SPREADSHEET_ERROR, x)]
-            if errors:
-                problem = f"'{column}' holds a spreadsheet's error ({{}})."
-                self.refuse(values.isin(errors), problem, "Correct it.", showing=column)
-        return values
+        return self.frame[column]
 
     def where(self, keep: Array) -> "Table":
         """The rows to keep, under their old labels."""
