@@ -112,27 +112,21 @@ def check_records_span(records: Records, follow_up: FollowUp, screen: Screen) ->
     entry, exit = follow_up.periods["entry"].to_numpy(), follow_up.periods["exit"].to_numpy()
     first, last = np.fmin.reduce(records.time), np.fmax.reduce(records.time)
     inside = np.clip(np.minimum(exit, last) - np.maximum(entry, first), 0, None).sum()
+    before = np.clip(np.minimum(exit, first) - entry, 0, None)
+    after = np.clip(exit - np.maximum(entry, last), 0, None)
+    in_all = inside + before.sum() + after.sum()
     # A week without claims may be a holiday.
     margin = 7 if records.bounds.dated else 0
-    before = (
-        np.clip(np.minimum(exit, first) - entry, 0, None).sum()
-        if entry.min(initial=first) < first - margin
-        else 0
-    )
-    after = (
-        np.clip(exit - np.maximum(entry, last), 0, None).sum()
-        if exit.max(initial=last) > last + margin
-        else 0
-    )
-    for name, bound, outside, side in (
-        ("entry", "start", before, "before the first"),
-        ("exit", "end", after, "after the last"),
-    ):
-        if outside > 3 * MATERIAL * inside > 0 and outside / inside * len(records.time) > MANY_RECORDS:
+    edges = (("entry", "start", before, "before the first"), ("exit", "end", after, "after the last"))
+    for name, bound, outside, side in edges:
+        if inside <= 0 or outside.max(initial=0) <= margin:
+            continue
+        share = outside.sum() / inside
+        if share > MATERIAL and share * len(records.time) > MANY_RECORDS:
             screen.clash(
                 name,
-                f"{outside / (inside + before + after):.0%} of follow-up lies {side} of all the "
-                f"{records.table}, which would lower the rates.",
+                f"{outside.sum() / in_all:.0%} of follow-up lies {side} of all the {records.table}, which "
+                "would lower the rates.",
                 f"Give the {bound} of the period that the {records.table} cover, with {Option(bound)}, and "
                 f"check that '{records.account.title_of(name)}' is in their unit.",
             )

@@ -1,13 +1,13 @@
 """`people` with their `events` or `measurements`, on one clock."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from scenarios.extracts import clashes
-from scenarios.extracts.follow_up import FollowUp, follow_up_of
+from scenarios.extracts.follow_up import AFTER_A_GAP, FollowUp, follow_up_of
 from scenarios.extracts.names import ALIVE
 from scenarios.extracts.records import Records
 from scenarios.extracts.request import Request, age_at
@@ -70,24 +70,24 @@ class Cohort:
         people &= records.account.leave_out(people & np.isnan(entry), "people with no follow-up")
         if not self.request.abilities.several_periods:
             records.account.leave_out(people & (follow_up.death > exit), "deaths after the end of follow-up")
-        outside = {"of people with no follow-up": records.of_their_person(people) == 0}
-        # Where times are numbers, a record outside follow-up is more likely a slip: the estimator refuses it.
-        if (
-            self.dated
-            or self.request.window.stated
-            or "periods of follow-up that come after a gap" in records.account.left_out
-        ):
-            # A measurement from before entry still tells of the marker.
-            early = self.is_events and records.time < records.of_their_person(entry)
-            outside = {
-                "dated after death": records.time > records.of_their_person(follow_up.death),
-                **outside,
-                "outside follow-up": early | (records.time > records.of_their_person(exit)),
-            }
-        outside["in a gap in follow-up"] = follow_up.in_a_gap(records)
-        for reason, rows in outside.items():
+        for reason, rows in self._not_followed(follow_up, people):
             keep &= records.stack.leave_out(keep & rows, f"{table} {reason}")
         return people, keep
+
+    def _not_followed(self, follow_up: FollowUp, people: Array) -> Iterator[tuple[str, Array]]:
+        """Each way for a record to lie outside follow-up, and the records that do."""
+        records, time = self.records, self.records.time
+        # Where times are numbers and nothing was cut off, such a record is a slip: the estimator refuses it.
+        is_expected = self.dated or self.request.window.stated or AFTER_A_GAP in records.account.left_out
+        if is_expected:
+            yield "dated after death", time > records.of_their_person(follow_up.death)
+        yield "of people with no follow-up", records.of_their_person(people) == 0
+        # A measurement from before entry still tells of the marker.
+        if is_expected and self.is_events:
+            yield "outside follow-up", time < records.of_their_person(follow_up.entry)
+        if is_expected:
+            yield "outside follow-up", time > records.of_their_person(follow_up.exit)
+        yield "in a gap in follow-up", follow_up.in_a_gap(records)
 
     def _kinds(self) -> pd.Categorical:
         """Each file's stated kind, or else its column, or else its name."""
@@ -190,9 +190,9 @@ class Cohort:
     def _screened_people(self, people: Array) -> Array:
         records, follow_up = self.records, self.follow_up
         clashes.check_unread_columns(records, follow_up)
-        screen = Screen(
-            records.account, records.first_rows() if follow_up or self.register else np.zeros(0, int)
-        )
+        if not (follow_up or self.register):
+            return people
+        screen = Screen(records.account, records.first_rows())
         if follow_up and self.register and self.register.gives("exit"):
             screen.follow_up(
                 np.where(people, follow_up.exit - follow_up.entry, np.nan), follow_up.exit, dated=self.dated
@@ -200,8 +200,7 @@ class Cohort:
         for name, values in self.of_people.items():
             if values.dtype.kind == "f":
                 screen.measures(np.where(people, values, np.nan), name)
-        if len(screen.keep):
-            people = people & screen.settle()
+        people = people & screen.settle()
         if follow_up:
             periods = follow_up.periods[people[follow_up.periods["person"]]]
             follow_up = FollowUp(periods, follow_up.origin, follow_up.death)
@@ -259,7 +258,8 @@ class Cohort:
         columns |= {name: values[person] for name, values in self.of_people.items()}
         if follow_up and self.register and "cause" in self.of_people:
             # A cause belongs to the files' own exit, which the window may have cut off.
-            columns["cause"][self.register.last_exits()[person] > exit] = None
+            cut_off = self.register.last_exits()[person] > exit
+            columns["cause"] = pd.Series(columns["cause"]).mask(cut_off).array
             if "died" not in self.register.stack and "death" not in self.register.stack:
                 del columns["died"]
         index = records.first_rows()[person]

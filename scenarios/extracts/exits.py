@@ -89,8 +89,9 @@ def destinations(exits: pd.Categorical | None, unfinished: Array) -> pd.Categori
         )
     unrecorded = (exits.codes < 0) & ~unfinished
     if unrecorded.any():
-        exits = exits.set_categories(exits.categories.union([NOT_RECORDED]))
-        exits[unrecorded] = NOT_RECORDED
+        names = exits.categories.union([NOT_RECORDED])
+        codes = np.where(unrecorded, names.get_loc(NOT_RECORDED), exits.set_categories(names).codes)
+        exits = pd.Categorical.from_codes(codes, names)
     if not (unfinished & (exits.codes >= 0)).any():
         return exits
     return pd.Categorical.from_codes(np.where(unfinished, -1, exits.codes), exits.categories)

@@ -10,6 +10,8 @@ from scenarios.extracts.screen import Screen
 from sim.core.errors import Option
 from sim.core.spec import Array
 
+AFTER_A_GAP = "periods of follow-up that come after a gap"
+
 
 @dataclass(frozen=True)
 class FollowUp:
@@ -132,5 +134,5 @@ def follow_up_of(records: Records, screen: Screen, several_periods: bool) -> Fol
     periods = periods[np.isfinite(periods["entry"]) & (periods["entry"] <= periods["exit"])]
     if not several_periods:
         later = periods["person"].duplicated().to_numpy()
-        periods = periods[records.account.leave_out(later, "periods of follow-up that come after a gap")]
+        periods = periods[records.account.leave_out(later, AFTER_A_GAP)]
     return FollowUp(periods.reset_index(drop=True), origin, death)

@@ -184,7 +184,8 @@ def repeated_maximum(values: Array) -> Array:
     """The largest value, if it is common and nothing is near it: a code that is on no list."""
     largest = values.max(initial=0)
     near = values[values > 0.75 * largest]
-    return near[:1] if len(near) >= 5 and near.min() == largest else near[:0]
+    is_alone = len(near) >= 5 and near.min() == largest
+    return np.array([largest] if is_alone else [])
 
 
 def _subtotals_up_to(sums: Array, values: Array, last: int) -> list[int]:

@@ -167,11 +167,8 @@ class Register:
         person_year = self.person * 10_000 + year
         continues = np.isin(person_year - 1, person_year[months > 0]) | (deaths[self.person] <= exit)
         # In the files' first year, cover that is not renewed ended in it.
-        continues |= (
-            (year == np.nanmin(year))
-            & (year < np.nanmax(year))
-            & ~np.isin(person_year + 1, person_year[months > 0])
-        )
+        is_first_of_several = (year == np.fmin.reduce(year)) & (year < np.fmax.reduce(year))
+        continues |= is_first_of_several & ~np.isin(person_year + 1, person_year[months > 0])
         partial = (months < 12) & ~np.isnan(year)
         entry = np.where(partial & ~continues, first_of_month(year, 12 - months), entry)
         exit = np.where(partial & continues, first_of_month(year, months) - 1, exit)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scenarios.extracts import episodes
+from scenarios.extracts import episodes, lengths
 from scenarios.extracts.edges import truncation
 from scenarios.extracts.exits import destinations, read_exits, unfinished_by_destination
 from scenarios.extracts.outliers import FEWEST
@@ -15,17 +15,13 @@ from scenarios.extracts.screen import MATERIAL, Screen
 from scenarios.extracts.spans import Spans, admission_to_discharge
 from scenarios.files.dates import holds_dates
 from scenarios.files.stack import Rows, Stack, coded
-from sim.core.clock import DAYS_IN, Clock
-from sim.core.errors import InputError, Option
+from sim.core.clock import Clock
+from sim.core.errors import Option
 from sim.core.spec import Array
 
 STAY_COLUMNS = ("los", "destination", "admission", "discharge", "birth")
 SUPPORTING_COLUMNS = ("id", "spell", "episode", "censored")
 TRUNCATION_COLUMNS = ("entry", "max_los")
-ROUNDING = 1.001
-"""Counting nights or days started moves a stay by up to a day."""
-LONG_MEDIAN = 60
-"""Assumed: few wards have a median stay of more days, but many of more hours."""
 
 
 @dataclass
@@ -39,82 +35,6 @@ class _Stays:
     source: str
     """Our name for the column that a message about a length should blame."""
     further: dict[str, Any] = field(default_factory=dict)
-
-
-def _stated_lengths(stack: Stack) -> Array:
-    """The column `los` in days, with a note on how its unit was known."""
-    los: Array = stack.column("los", "duration")
-    unit, title = stack.files[0].unit_of("los"), stack.title_of("los")
-    if unit:
-        basis = "as stated" if stack.setting("time_unit") else "as its name says"
-        stack.notes.append(f"'{title}' is in {unit}s, {basis}.")
-    elif not stack.files[0].cells("los").first(1000).holds_numbers():
-        stack.notes.append(f"The cells of '{title}' give their own unit.")
-    else:
-        stack.notes.append(f"'{title}' is taken to be in days.")
-    return los
-
-
-def _question_unit(stack: Stack, los: Array) -> None:
-    """With no dates to compare them with, lengths show only by their own values that they are not days."""
-    sample = los[: episodes.SAMPLE]
-    sample = sample[sample > 0]
-    if (
-        stack.files[0].unit_of("los")
-        or len(sample) < FEWEST
-        or not stack.files[0].cells("los").first(1000).holds_numbers()
-    ):
-        return
-    title = stack.title_of("los")
-    units = " or ".join(str(Option("time_unit", unit)) for unit in ("hour", "minute", "day"))
-    if (sample % 24 == 0).mean() > 0.9 or np.median(sample) > 1000:
-        raise stack.error(f"'{title}' looks like hours or minutes, and not days.", f"Give {units}.", "los")
-    if np.median(sample) > LONG_MEDIAN:
-        stack.doubt(f"'{title}' is read as days, which makes these very long stays. Check its unit.")
-
-
-def _compare_with_dates(screen: Screen, los: Array, spans: Spans) -> None:
-    """Stop if the lengths that a file states contradict its dates by enough to change the mean."""
-    stack = screen.stack
-    difference = los - spans.length
-    clash = np.abs(difference) > ROUNDING
-    if not clash.any():
-        return
-    title = stack.title_of("los")
-    problem = f"'{title}' contradicts the dates of admission and discharge."
-    both = ~np.isnan(difference)
-    ratio = los[both].sum() / max(spans.length[both].sum(), 1)
-    is_in_days = 0.2 < ratio < 5
-    if stack.files[0].is_mapped("los") and is_in_days:
-        stack.doubt(f"In {clash.sum():,} rows, {problem} It is used, since you named it.")
-    elif clash.sum() > max(3, 0.2 * both.sum()):
-        if is_in_days:
-            to_use = Option("columns", f"los={title}")
-        else:
-            to_use = Option("time_unit", min(DAYS_IN, key=lambda unit: abs(ratio * DAYS_IN[unit] - 1)))
-        remedy = f"Give {Option('ignore', title)} to go by the dates, or {to_use} to go by it."
-        raise stack.error(problem, remedy, "los", stack.index[clash])
-    elif np.abs(difference[clash]).sum() > MATERIAL * np.fmin(los, np.abs(spans.length))[both].sum():
-        screen.suspect(clash, "los", problem)
-    else:
-        stack.warnings.append(f"In {clash.sum():,} rows, too few to matter, {problem}")
-
-
-def _spans_beside_lengths(stack: Stack) -> Spans | None:
-    """The dates in files that also state lengths. They only check those, so a fault in them stops nothing."""
-    ends = ("admission", "discharge")
-    if not all(name in file and holds_dates(file.cells(name)) for file in stack.files for name in ends):
-        return None
-    warnings = list(stack.warnings)
-    try:
-        spans = admission_to_discharge(stack)
-    except InputError as error:
-        warnings.append(
-            f"The lengths of stay are not checked against the dates, as '{error.key}' is unclear."
-        )
-        spans = None
-    stack.warnings = warnings
-    return spans
 
 
 def _not_discharged(stack: Stack, spans: Spans | None) -> Array | None:
@@ -143,6 +63,8 @@ def _from_lengths(screen: Screen, los: Array, spans: Spans | None) -> _Stays:
         unfinished = going_on if "censored" in stack else going_on | unfinished_by_destination(stack, exits)
         return _Stays(los, unfinished, exits, np.ones(len(los), bool), "los")
     unfinished = going_on | (not_discharged if exits is None else not_discharged & (exits.codes < 0))
+    if spans:
+        lengths.check_unfinished(screen, los, spans, unfinished & ~going_on)
     if unfinished.any():
         stack.warnings.append(f"{unfinished.sum():,} stays have no discharge, and count as unfinished.")
     return _Stays(los, unfinished, exits, np.ones(len(los), bool), "los")
@@ -153,7 +75,8 @@ def _from_dates(screen: Screen, spans: Spans, bounds: Bounds, last_row: Array | 
     stack = screen.stack
     exits, going_on = read_exits(stack, has_discharges=True)
     if last_row is not None:
-        exits, going_on = None if exits is None else exits[last_row], going_on[last_row]
+        going_on = going_on[last_row]
+        exits = None if exits is None else exits[last_row]
     keep = stack.leave_out(np.isnan(spans.came), "stays without an admission date")
     keep &= stack.leave_out(spans.came >= spans.close_of(bounds.end), "stays admitted after the end")
     no_discharge = np.isnan(spans.went)
@@ -174,7 +97,8 @@ def _from_dates(screen: Screen, spans: Spans, bounds: Bounds, last_row: Array | 
 def _note_on_dates(stack: Stack, spans: Spans, bounds: Bounds) -> str:
     if not bounds.dated:
         unit = stack.unit_of("admission")
-        return f"Admission and discharge are {f'in {unit}s' if unit else 'taken to be in days'}."
+        how = f"in {unit}s" if unit else "taken to be in days"
+        return f"Admission and discharge are {how}."
     if spans.timed:
         return "Each stay is the exact time between its dates."
     return "Each stay is the number of nights between its dates."
@@ -250,18 +174,15 @@ def _with_dates(
 
 def _without_dates(screen: Screen, request: Request, los: Array, patients: Array | None) -> _Stays:
     stack = screen.stack
-    _question_unit(stack, los)
+    lengths.question_unit(stack, los)
     joined = episodes.join_undated(stack, los, patients, request.episodes)
     stays = _from_lengths(screen, joined[0] if joined else los, None)
     if joined:
         first, last = joined[1]
-        stays = _Stays(
-            stays.los,
-            stays.unfinished[last],
-            None if stays.exits is None else stays.exits[last],
-            first,
-            "los",
-        )
+        stays.keep = first
+        stays.unfinished = stays.unfinished[last]
+        if stays.exits is not None:
+            stays.exits = stays.exits[last]
     episodes.refuse_counts(stack, {"los": los, "destination": stays.exits})
     for name in TRUNCATION_COLUMNS:
         if name in request.wanted and all(
@@ -282,11 +203,11 @@ def _read_stays(screen: Screen, request: Request, patients: Array | None) -> _St
     if "admission" in stack and ("los" not in stack or asks_for_dates):
         return _with_dates(screen, request, admission_to_discharge(stack), None, patients)
     stack.need("los", ", or give 'admission' and 'discharge' dates")
-    los = _stated_lengths(stack)
-    spans = _spans_beside_lengths(stack)
+    los = lengths.stated_lengths(stack)
+    spans = lengths.spans_beside_lengths(stack)
     if spans is None:
         return _without_dates(screen, request, los, patients)
-    _compare_with_dates(screen, los, spans)
+    lengths.compare_with_dates(screen, los, spans)
     # An unfinished stay often has no length yet, or one of 0.
     open_lengths = los[np.isnan(spans.went)]
     if np.isnan(los).any() or (len(open_lengths) > 1 and not (open_lengths > 0).any()):

@@ -43,11 +43,21 @@ _DATE_AND_TIME = (
 # What databases and spreadsheets write for "no date", besides the first or last day of a far year.
 _NO_DATE = r"^(0|0 0|none|0+ 0+ 0+|9999 99 99|99 99 9999|1900 0?1 0?0|0?0 0?1 1900|0?1 0?0 1900)$"
 _PLACEHOLDERS = np.array(
-    ["1582-10-14", "1582-10-15", "1899-12-30", "1899-12-31", "1900-01-01", "2099-12-31", "9999-09-09"],
+    [
+        "1582-10-14",
+        "1582-10-15",
+        "1899-12-30",
+        "1899-12-31",
+        "1900-01-01",
+        "2079-06-06",
+        "2099-01-01",
+        "2099-12-31",
+        "9999-09-09",
+    ],
     "M8[D]",
 ).astype(float)
 _YEAR_1900 = day_number(datetime.date(1900, 1, 1))
-_YEAR_2099 = day_number(datetime.date(2099, 1, 1))
+_YEAR_2079 = day_number(datetime.date(2079, 1, 1))
 _END_OF_9999 = day_number(datetime.date.max)
 _FIRST_DAY = day_number(datetime.date(FIRST_YEAR, 1, 1))
 _LAST_DAY = day_number(datetime.date(LAST_YEAR, 12, 31))
@@ -195,7 +205,7 @@ def _iso_timestamps(cells: Cells) -> Times | None:
     if len(zones) > 1:
         return None
     placeholder = np.zeros(0, bool)
-    if np.fmin.reduce(written) < _YEAR_1900 + 1 or np.fmax.reduce(written) >= _YEAR_2099:
+    if np.fmin.reduce(written) < _YEAR_1900 + 1 or np.fmax.reduce(written) >= _YEAR_2079:
         # The last microseconds of 9999-12-31 round up into the next year.
         placeholder = _is_placeholder(np.floor(np.minimum(written, _END_OF_9999)))
         written[placeholder] = np.nan

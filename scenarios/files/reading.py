@@ -259,7 +259,7 @@ class OpenFile:
         """A column of dates, or of plain numbers."""
         cells = self.cells(name)
         if holds_dates(cells):
-            return self._dates(cells)
+            return self._dates(cells).without_far_future()
         numbers = cells.numbers("a number or a date")
         is_fine_unit = self.unit_of(name) in ("minute", "hour")
         if np.fmax.reduce(numbers, initial=0) > _TOO_LATE and not is_fine_unit:

@@ -11,6 +11,8 @@ from sim.core.spec import Array
 EPOCH = datetime.date(1970, 1, 1)
 FIRST_YEAR, LAST_YEAR = 1802, 2199
 SAMPLE = 20_000
+FAR_FUTURE, FAR_BEYOND_DAYS = datetime.date(2040, 1, 1), 10 * 365
+"""Assumed: no real date from then on is common, and this long after every other."""
 
 
 def day_number(date: datetime.date) -> float:
@@ -64,6 +66,24 @@ class Times:
         sample = self.written[:: len(self.written) // SAMPLE + 1]
         sample = sample[~np.isnan(sample)]
         return float(np.mean(sample % 1 > 0)) if self.has_times and len(sample) else 0.0
+
+    def without_far_future(self) -> "Times":
+        """Without a common last date that lies far beyond the others, and so means "not yet"."""
+        sample = self.written[:: len(self.written) // SAMPLE + 1]
+        sample = sample[~np.isnan(sample)]
+        last = sample.max(initial=-np.inf)
+        if not self.dated or last < day_number(FAR_FUTURE):
+            return self
+        near = sample[sample > last - FAR_BEYOND_DAYS]
+        # A few such dates may as well be slips, which is for the user to say.
+        if near.min() < last or not max(3, 0.03 * len(sample)) < len(near) < len(sample):
+            return self
+        rows = self.written == last
+        return replace(
+            self,
+            written=np.where(rows, np.nan, self.written),
+            placeholders=self.placeholders + int(rows.sum()),
+        )
 
     def take(self, rows: Array) -> "Times":
         """The times in these rows."""

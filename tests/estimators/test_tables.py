@@ -36,7 +36,7 @@ def test_an_empty_cell_among_decimals_stays_empty_and_a_long_id_keeps_its_digits
 @pytest.mark.parametrize("dtype", [object, str])
 def test_a_spreadsheets_error_is_no_label(dtype):
     frame = pd.DataFrame({"score": pd.Series([*SCORES, "#CALC!"]).astype(dtype)})
-    with pytest.raises(InputError, match="row 40: 'score' holds a spreadsheet's error"):
+    with pytest.raises(InputError, match=r"row 40: 'score' .*#CALC!"):
         Design.from_formula("score", Table("stays", frame))
 
 

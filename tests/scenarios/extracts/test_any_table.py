@@ -21,7 +21,12 @@ KINDS = {
 
 def random_table(rng, table, times):
     usual = dict.fromkeys(["time", "admission", "discharge", "entry", "exit", "death", "start"], times)
-    usual |= {"died": ["0", "1"], "censored": ["0", "1"], "birth": ["1950-01-01"], "calendar_year": ["2023", "2024"]}
+    usual |= {
+        "died": ["0", "1"],
+        "censored": ["0", "1"],
+        "birth": ["1950-01-01"],
+        "calendar_year": ["2023", "2024"],
+    }
     usual |= {"destination": ["home", "died"], "months_covered": ["0", "3", "12"], "id": list("abcdef")}
     names = [name for name in KINDS[table].split() if rng.random() < (0.6 if table == "stays" else 0.35)]
     names += {"stays": ["x"], "people": ["id"]}.get(table, ["id", "time"])
@@ -49,7 +54,9 @@ def read_at_random(read_frames, table, seed):
         "end": times,
         "abilities": [dict.fromkeys(["several_periods", "counts_contacts", "detection_limits"], True)],
     }
-    settings = {name: rng.choice(values, 1).tolist()[0] for name, values in choices.items() if rng.random() < 0.3}
+    settings = {
+        name: rng.choice(values, 1).tolist()[0] for name, values in choices.items() if rng.random() < 0.3
+    }
     settings[table] = random_table(rng, table, times)
     if table != "stays" and rng.random() < 0.8:
         settings["people"] = random_table(rng, "people", times)

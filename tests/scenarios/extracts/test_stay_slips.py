@@ -176,6 +176,17 @@ def test_a_stay_with_no_discharge_is_unfinished_whatever_its_los(stays, so_far):
     assert (list(frame["los"]), list(frame["destination"].isna())) == (list(elapsed), list(still_in))
 
 
+def test_a_length_that_ends_long_before_the_extract_does_is_not_plainly_unfinished(stays, refusal):
+    frame = changed(DATED.assign(los=LOS), range(0, N, 5), discharge=None)
+    assert refusal(frame).options == [Option("ignore", "discharge"), Option("suspect_rows", "keep")]
+    assert list(stays(frame, ignore="discharge").frame) == ["los"]
+    assert stays(frame, suspect_rows="keep").frame["destination"].isna().sum() == N // 5
+
+
+def test_a_column_of_destinations_that_is_empty(stays):
+    assert set(stays(DATED.assign(destination=None)).frame["destination"]) == {"not recorded"}
+
+
 GOING_ON = np.arange(N) % 5 == 0
 
 

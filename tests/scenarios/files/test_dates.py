@@ -98,6 +98,12 @@ def test_placeholders_are_not_dates(tmp_path, placeholder):
     assert dates(tmp_path, placeholder, "2008-03-15 00:00:00") == [None, "2008-03-15"]
 
 
+def test_a_date_that_is_repeated_decades_beyond_the_rest_is_none(tmp_path):
+    assert dates(tmp_path, "2008-03-15", *["2050-01-01"] * 4) == ["2008-03-15", *[None] * 4]
+    assert None not in dates(tmp_path, "1908-03-15", *["2008-01-01"] * 4)
+    assert dates(tmp_path, "2050-01-01", "2050-01-01") == ["2050-01-01"] * 2
+
+
 WARD = """Admission Date,Discharge Date,Destination,DOB
 2008-02-27,2008-03-01,Home,1938-02-27
 2008-03-01,2008-03-01,died,1950
