@@ -25,7 +25,7 @@ Kinds = Sequence[tuple[str | None, str]]
 """For each file of events: the kind that is stated for it, and its name."""
 
 
-class Cohort:
+class CohortReader:
     """Joins records to people, screens both, and leaves out dated records that follow-up does not cover."""
 
     def __init__(self, records: Records, request: Request, kinds: Kinds) -> None:
@@ -252,6 +252,8 @@ class Cohort:
             columns["entry"] = self.scale.bounds(entry - origin[person]) / unit
             columns["exit"] = self.scale.exits(exit - origin[person]) / unit
             columns["died"] = (death == exit).astype(int)
+            if clock.since_entry and self.request.abilities.entry_dates:
+                columns["entered"] = pd.to_datetime(origin[person], unit="D").to_numpy()
             if self.request.abilities.several_periods:
                 seen = np.where(death <= records.bounds.end, death, np.nan)
                 columns["death"] = self.scale.exits(seen - origin[person]) / unit

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, field_validator
 
-from scenarios.extracts.cohort import Cohort
+from scenarios.extracts.cohort import CohortReader
 from scenarios.extracts.people import PERSON_COLUMNS, Register
 from scenarios.extracts.records import RECORD_COLUMNS, Records
 from scenarios.extracts.request import Abilities, Episodes, Moment, Request, Window
@@ -145,7 +145,7 @@ class Data(Reading):
             people[0].need("exit", f", or give a file of people with {Option('people')}")
         register = Register(Stack(people)) if people else None
         kinds = [(file.kind, Path(file.file).name.split(".")[0]) for file in self.events]
-        return Cohort(Records(table, Stack(records), register, request.window), request, kinds).tables()
+        return CohortReader(Records(table, Stack(records), register, request.window), request, kinds).tables()
 
     def read(
         self,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scenarios.extracts.request import Bounds
+from scenarios.extracts.request import WindowDays
 from scenarios.extracts.spans import Spans
 from sim.core.spec import Array
 
@@ -20,7 +20,7 @@ def _expected_shorter(lengths: Array, limits: Array) -> float:
     return float(np.sum(np.searchsorted(lengths, limits[limits > 0], "left") / len(lengths)))
 
 
-def truncation(spans: Spans, bounds: Bounds, keep: Array, any_unfinished: bool) -> tuple[float, float]:
+def truncation(spans: Spans, bounds: WindowDays, keep: Array, any_unfinished: bool) -> tuple[float, float]:
     """The time before which no stay could end, and the time after which none could; infinite where any could.
 
     An extract that was chosen by date of discharge has both, and in a steady state needs neither.

@@ -18,7 +18,7 @@ Episodes = Literal["join", "separate"]
 OLDEST = 125
 
 
-class Bounds(NamedTuple):
+class WindowDays(NamedTuple):
     """The first and last day in the files' own terms, infinite where not stated."""
 
     dated: bool
@@ -41,7 +41,7 @@ class Window(NamedTuple):
         """Whether either is."""
         return self.start is not None or self.end is not None
 
-    def bounds(self, columns: Mapping[str, Times], stack: Stack) -> Bounds:
+    def bounds(self, columns: Mapping[str, Times], stack: Stack) -> WindowDays:
         """The window on the clock of these columns, with which it must agree in being dates or numbers."""
         described = {f"'{stack.title_of(name)}'": times for name, times in columns.items()}
         days = {"start": -np.inf, "end": np.inf}
@@ -53,7 +53,7 @@ class Window(NamedTuple):
                 )
         if days["start"] > days["end"]:
             raise InputError(f"{Option('start')} is after {Option('end')}.", "Swap them.")
-        return Bounds(are_dated(described, stack), days["start"], days["end"])
+        return WindowDays(are_dated(described, stack), days["start"], days["end"])
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ class Abilities:
     """It takes measurements such as `<0.5`."""
     counts_contacts: bool = False
     """It estimates a rate over all of follow-up, which the records must therefore span."""
+    entry_dates: bool = False
+    """It takes each person's date of time 0, as a column `entered`."""
     own_unit: str | None = None
     """It has its own word for the unit, so times that are numbers pass unchanged."""
 

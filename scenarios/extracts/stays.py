@@ -10,7 +10,7 @@ from scenarios.extracts import episodes, lengths
 from scenarios.extracts.edges import truncation
 from scenarios.extracts.exits import destinations, read_exits, unfinished_by_destination
 from scenarios.extracts.outliers import FEWEST
-from scenarios.extracts.request import Bounds, Request, age_at
+from scenarios.extracts.request import Request, WindowDays, age_at
 from scenarios.extracts.screen import MATERIAL, Screen
 from scenarios.extracts.spans import Spans, admission_to_discharge
 from scenarios.files.dates import holds_dates
@@ -70,7 +70,7 @@ def _from_lengths(screen: Screen, los: Array, spans: Spans | None) -> _Stays:
     return _Stays(los, unfinished, exits, np.ones(len(los), bool), "los")
 
 
-def _from_dates(screen: Screen, spans: Spans, bounds: Bounds, last_row: Array | None) -> _Stays:
+def _from_dates(screen: Screen, spans: Spans, bounds: WindowDays, last_row: Array | None) -> _Stays:
     """A stay with no discharge has lasted until the end. Of joined rows, `last_row` ends each one's stay."""
     stack = screen.stack
     exits, going_on = read_exits(stack, has_discharges=True)
@@ -94,7 +94,7 @@ def _from_dates(screen: Screen, spans: Spans, bounds: Bounds, last_row: Array | 
     return _Stays(los, still_in | going_on, exits, keep, "discharge")
 
 
-def _note_on_dates(stack: Stack, spans: Spans, bounds: Bounds) -> str:
+def _note_on_dates(stack: Stack, spans: Spans, bounds: WindowDays) -> str:
     if not bounds.dated:
         unit = stack.unit_of("admission")
         how = f"in {unit}s" if unit else "taken to be in days"
@@ -104,7 +104,7 @@ def _note_on_dates(stack: Stack, spans: Spans, bounds: Bounds) -> str:
     return "Each stay is the number of nights between its dates."
 
 
-def _lasted_so_far(screen: Screen, spans: Spans, bounds: Bounds, still_in: Array) -> Array:
+def _lasted_so_far(screen: Screen, spans: Spans, bounds: WindowDays, still_in: Array) -> Array:
     """Days from each admission to the end of the extract."""
     if np.isfinite(bounds.end):
         end = bounds.end + 1 if spans.timed else bounds.end
@@ -131,7 +131,7 @@ def _screen_open_records(screen: Screen, los: Array, no_discharge: Array, finish
         screen.stack.doubt(f"In {stale.sum():,} rows, which lengthen the mean, {problem}")
 
 
-def _allow_for_edges(stack: Stack, stays: _Stays, spans: Spans, bounds: Bounds, request: Request) -> None:
+def _allow_for_edges(stack: Stack, stays: _Stays, spans: Spans, bounds: WindowDays, request: Request) -> None:
     """Add `entry` or `max_los`, if the extract needs it and the fit takes it."""
     first, last = bounds.start, np.inf
     if all(name in request.wanted for name in TRUNCATION_COLUMNS):

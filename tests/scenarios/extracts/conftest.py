@@ -14,7 +14,7 @@ def read_frames():
     """Saves DataFrames as CSV files named for their tables, and reads them as a fit would."""
 
     def read(required=(), optional=(), abilities=None, **settings):
-        table = next(name for name in ("events", "measurements", "stays") if name in settings)
+        table = next(name for name in ("events", "measurements", "stays", "visits") if name in settings)
         for name in {table, "people"} & set(settings):
             frames = settings[name] if isinstance(settings[name], list) else [settings[name]]
             settings[name] = [{"file": f"{name}{i or ''}.csv"} for i in range(len(frames))]

@@ -251,6 +251,13 @@ def test_measurements_may_stop_long_before_follow_up_does(read_frames):
     assert len(read_frames(measurements=visits, people=FATES.assign(exit=EXITS + 1))["people"].frame) == 150
 
 
+def test_each_persons_date_of_time_0(read_frames):
+    visits = pd.DataFrame({"id": [1, 1, 2], "time": date([5, 9, 40]), "crp": 1.5})
+    people = pd.DataFrame({"id": [1, 2], "exit": date(100)})
+    tables = read_frames(measurements=visits, people=people, abilities={"entry_dates": True})
+    assert list(tables["people"].frame["entered"]) == list(date([5, 40]))
+
+
 def test_causes_of_exit(read_frames):
     people = FATES[["id", "exit"]].assign(cause=np.where(EXITS < 5, "Transplant", "censored"))
     causes = read_frames((), ["cause"], measurements=VISITS, people=people, end=3)["people"].frame

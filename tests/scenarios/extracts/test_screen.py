@@ -80,6 +80,26 @@ def test_stays(read_frames, seed, slip, sigma, n):
     )
 
 
+@given(SEEDS, st.sampled_from(["total", "no date", "year", "wild"]))
+def test_hospital(read_frames, seed, slip):
+    rng = np.random.default_rng(seed)
+    came = rng.integers(365, size=1000)
+    went = came + rng.lognormal(1.5, 0.8, 1000).round()
+    frame = pd.DataFrame({"ward": "A", "admission": date(came), "discharge": date(went), "beds": 1})
+    slipped = {
+        "total": lambda: with_total(frame, "Total"),
+        "no date": lambda: put(frame, rng, 3, discharge="2049-12-31"),
+        "year": lambda: put(frame, rng, 1, admission="2002-03-04", discharge="2002-03-09"),
+        "wild": lambda: put(frame, rng, 1, discharge=lambda day: day + pd.Timedelta(days=1000)),
+    }[slip]()
+
+    def mean_census(tables):
+        visits = tables["visits"].frame
+        return (visits["discharge"] - visits["admission"]).sum() / np.ptp(visits["admission"].to_numpy())
+
+    check(read_frames, mean_census, {"visits": frame}, {"visits": slipped})
+
+
 def cohort(rng, n=200):
     exits = np.minimum(rng.exponential(3000, n), 730).round()
     people = pd.DataFrame(
