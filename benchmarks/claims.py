@@ -15,11 +15,13 @@ from scenarios import compare_with_simulation, load
 from sim import simulate_cohort, state_at
 
 COPD = load("copd-recovery")
-fit_copd = partial(fit_mmmpp, marks={"ddd": "zero_adjusted_gamma"}, transitions="male + mild + age")
+FRAIL = COPD.model.replace(frailty=0.3)
+fit_by_default = partial(fit_mmmpp, marks={"ddd": "zero_adjusted_gamma"}, transitions="male + mild + age")
+fit_copd = partial(fit_by_default, states=2, frailty="none")
 
 
-def cohort(scale, **design):
-    return simulate_cohort(COPD.model, COPD.cohort, people=470 * scale, rng=1, **design)
+def cohort(scale, model=COPD.model, **design):
+    return simulate_cohort(model, COPD.cohort, people=470 * scale, rng=1, **design)
 
 
 def on_tables(function, **design):
@@ -45,6 +47,12 @@ CASES = {
     "simulate_cohort, 118,000 events": lambda scale: partial(cohort, scale),
     "fit_mmmpp, 118,000 exact times": on_tables(fit_copd),
     "fit_mmmpp, the same as dated, split lines": on_tables(fit_copd, whole_days=True, split=0.2),
+    "fit_mmmpp, two states with frailty": on_tables(partial(fit_by_default, states=2), model=FRAIL),
+    "fit_mmmpp, the default choice, with frailty": on_tables(fit_by_default, model=FRAIL),
+    "fit_mmmpp, 1 to 5 states, with frailty": on_tables(
+        partial(fit_by_default, states=[1, 2, 3, 4, 5]), model=FRAIL
+    ),
+    "decode_states, with frailty": on_tables(partial(decode_states, FRAIL), model=FRAIL),
     "log_likelihood": on_tables(partial(log_likelihood, COPD.model)),
     "decode_states": on_tables(partial(decode_states, COPD.model)),
     "filter_states": on_tables(partial(filter_states, COPD.model, at=2000)),
@@ -65,8 +73,8 @@ def peers():
         script = Path(__file__).with_name("peers") / "mmpp.R"
         done = subprocess.run(["Rscript", script, path], capture_output=True, text=True)
     if done.returncode == 0:
-        fit_mmmpp(events[:500])
+        fit_mmmpp(events[:500], states=2, frailty="none")
         start = time.process_time()
-        fit_mmmpp(events)
+        fit_mmmpp(events, states=2, frailty="none")
         job = f"2-state MMPP, {len(events):,} events in one sequence"
         yield job, "HiddenMarkov (one start, no SEs)", time.process_time() - start, float(done.stdout)

@@ -23,6 +23,7 @@ from estimators.mmmpp.held_out import held_out_gain
 from estimators.mmmpp.likelihood import MmmppLikelihood
 from estimators.mmmpp.mark_values import read_mark
 from estimators.mmmpp.natural import covariate_levels, model_at, state_order
+from estimators.mmmpp.objections import has_state_of_few_people
 from estimators.mmmpp.options import (
     GROUPS,
     CalendarPart,
@@ -36,6 +37,7 @@ from estimators.mmmpp.selection import StateCandidate, StateSelection
 from estimators.mmmpp.standard_errors import FROM_THE_MODEL, clustered_axes, thinly_borne
 from estimators.mmmpp.timeline import ClaimsTimeline, MarkRows, RatePatterns
 from sim.core.clock import Clock
+from sim.core.disclosure import TOO_FEW_PEOPLE, smallest_cell
 from sim.core.errors import InputError, Option
 from sim.core.spec import Array
 from sim.models.claims.cohort import CohortModel, Recorded, Ties
@@ -286,6 +288,9 @@ class _Fitting:
         notes = [*remarks.notes_on_time(self.records, fit.model), *self.records.notes]
         notes += [*remarks.notes_on_structure(self.records, fit.model), errors_note]
         fit = replace(fit, title=remarks.title(fit.model), notes=tuple(notes))
+        users = np.count_nonzero(self.records.counts())
+        if users < smallest_cell() or has_state_of_few_people(parameters, optimum.x):
+            fit = fit.with_warnings(TOO_FEW_PEOPLE)
         return fit.with_warnings(remarks.COLLAPSED_STATE) if parameters.collapsed(optimum.x) else fit
 
     def _description(self, levels: dict[str, tuple[str, ...]]) -> dict[str, Any]:

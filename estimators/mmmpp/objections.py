@@ -3,7 +3,9 @@
 import numpy as np
 
 from estimators.mmmpp.frailty_evidence import free_shape_gain
+from estimators.mmmpp.parameters import MmmppParameters
 from estimators.mmmpp.search import RoughFit
+from sim.core.disclosure import smallest_cell
 from sim.core.spec import Array
 from sim.models.claims.chains import CONTACT, DEATH, stationary, time_in_states
 
@@ -13,6 +15,7 @@ MISSED_ERRORS = 3
 
 COLLAPSED = "a state narrows onto one value"
 ONLY_SHAPE = "it only mends the shape of the frailty"
+FEW_PEOPLE = "a state rests on too few people"
 FLEETING = "a state is over before its first contact"
 MISSES_USE = "it does not give back the amount of use"
 
@@ -26,16 +29,33 @@ def _has_fleeting_state(fit: RoughFit) -> bool:
     return bool(np.any(rates[:, :DEATH].sum(axis=1) > np.maximum(rates[:, CONTACT], usual_rate)))
 
 
-def _expected_counts(fit: RoughFit) -> Array:
-    """Roughly, each person's contacts or contact days under the model alone, at their covariates of entry."""
-    parameters = fit.parameters
+def _prior_paths(parameters: MmmppParameters, x: Array) -> tuple[Array, Array, Array]:
+    """By person, under the model alone: their rates at entry, first state, and shares of time in the states."""
     timeline = parameters.claims.timeline
     patterns = parameters.claims.patterns
     records = timeline.records
-    rates = parameters.rates(fit.x, patterns.row[patterns.of_spell[timeline.spell[timeline.first[:-1]]]])
-    start = stationary(rates) if parameters.stationary else parameters.start(fit.x)
+    rates = parameters.rates(x, patterns.row[patterns.of_spell[timeline.spell[timeline.first[:-1]]]])
+    start = stationary(rates) if parameters.stationary else np.tile(parameters.start(x), (len(rates), 1))
     time = time_in_states(rates * (records.exit - records.entry)[:, None, None], start, horizon=1)
-    shares = time / time.sum(axis=1, keepdims=True)
+    return rates, start, time / time.sum(axis=1, keepdims=True)
+
+
+def has_state_of_few_people(parameters: MmmppParameters, x: Array) -> bool:
+    """Whether so few people are expected to pass through some state that its rates would tell of them."""
+    records = parameters.claims.timeline.records
+    if len(parameters.states) == 1 or smallest_cell() == 1 or len(records.people) < smallest_cell():
+        return False
+    rates, start, shares = _prior_paths(parameters, x)
+    arrivals = np.einsum("p,pi,pij->pj", records.exit - records.entry, shares, rates[..., :DEATH])
+    visits = start + (1 - start) * -np.expm1(-arrivals)
+    return bool(visits.sum(axis=0).min() < smallest_cell() - 0.5)
+
+
+def _expected_counts(fit: RoughFit) -> Array:
+    """Roughly, each person's contacts or contact days under the model alone, at their covariates of entry."""
+    parameters = fit.parameters
+    records = parameters.claims.timeline.records
+    rates, _, shares = _prior_paths(parameters, fit.x)
     contacts = rates[..., CONTACT]
     law = parameters.frailty_law(fit.x) if parameters.frailty else None
     if records.dated:
@@ -63,6 +83,8 @@ def objection_to(fit: RoughFit, simpler: RoughFit, bic_gain: float) -> str:
     """
     if fit.parameters.collapsed(fit.x):
         return COLLAPSED
+    if has_state_of_few_people(fit.parameters, fit.x):
+        return FEW_PEOPLE
     if bic_gain + 2 * free_shape_gain(fit) <= 2 * free_shape_gain(simpler):
         return ONLY_SHAPE
     if not fit.parameters.options.chooses_states:

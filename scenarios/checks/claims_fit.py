@@ -12,6 +12,7 @@ from estimators.mmmpp.records import ContactRecords, records_under
 from estimators.mmmpp.residuals import residuals_of
 from scenarios.checks.check import FALSE_FAILURE
 from scenarios.checks.claims_statistics import (
+    OF_PEOPLE,
     Histogram,
     histograms,
     persistence_span,
@@ -128,6 +129,11 @@ class GoodnessOfFit:
     residuals: dict[str, pd.DataFrame]
 
     @property
+    def unusual(self) -> list[str]:
+        """The statistics outside their usual range, whether or not chance could explain that."""
+        return _further_than(self.table, (self.table["high"] - self.table["low"]) / 2)
+
+    @property
     def people_differ_more(self) -> bool:
         """Whether the counts of contacts vary more between people than the model allows."""
         row = self.table.loc["dispersion between people"]
@@ -135,11 +141,20 @@ class GoodnessOfFit:
 
 
 def _missed(table: pd.DataFrame) -> list[str]:
-    """The statistics too far from their simulations. They all share one small chance of a false alarm."""
+    """The statistics too far from their simulations.
+
+    Those on who uses care share one small chance of a false alarm, and the others share another.
+    """
+    of_people = table.index.str.startswith(OF_PEOPLE)
+    companions = np.where(of_people, of_people.sum(), (~of_people).sum())
+    critical = -special.stdtrit(REPLICATIONS - 1, FALSE_FAILURE / 2 / companions)
     sd = (table["high"] - table["low"]) / 4
-    critical = -special.stdtrit(REPLICATIONS - 1, FALSE_FAILURE / 2 / len(table))
+    return _further_than(table, critical * sd)
+
+
+def _further_than(table: pd.DataFrame, reach: pd.Series) -> list[str]:
     gap = np.abs(table["observed"] - table["simulated"])
-    return list(table.index[(gap > critical * sd) & (gap > NO_MATTER * np.abs(table["observed"]))])
+    return list(table.index[(gap > reach) & (gap > NO_MATTER * np.abs(table["observed"]))])
 
 
 def goodness_of_fit(

@@ -24,6 +24,8 @@ TOP_USERS_NEXT = "next span's use of the top 5%, over their own"
 NON_USERS = "share without contact"
 ON_WEEKDAY = "share of contacts on "
 IN_TOP = "share in the top "
+OF_PEOPLE = (PERSISTENCE, TOP_USERS_NEXT, NON_USERS, IN_TOP)
+"""How the names of the statistics on who uses care begin."""
 
 Statistics = dict[str, tuple[float, int]]
 """By name: a value, and how many people it rests on."""

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from estimators import fit_mmmpp
+from estimators import fit_mmmpp, min_cell
 from sim import simulate_cohort
 from sim.models import CohortModel
 
@@ -114,3 +114,15 @@ def test_kinds_of_people_whose_levels_differ_are_not_taken_for_states():
         for m in (fit.model, overstated)
     ]
     assert abs(simulated[0] / len(events) - 1) < 0.05 < 0.1 < abs(simulated[1] / len(events) - 1)
+
+
+def test_one_person_gets_no_state_of_their_own():
+    marks = {"y": {"family": "normal", "mean": 0, "sd": 1}}
+    cohort = simulate_cohort(CohortModel.parse(ONE | {"marks": marks}), people=40, follow_up=730, rng=1)
+    events = cohort.events.assign(y=cohort.events["y"] + 30 * (cohort.events["id"] == 7))
+    fit = fit_mmmpp(events, cohort.people, [1, 2], marks={"y": "normal"})
+    assert fit.model.states == ("1",)
+    assert "too few people" in fit.summary()
+    assert "DO NOT PASS ON" in fit_mmmpp(events, cohort.people, 2, marks={"y": "normal"}).summary()
+    with min_cell(1):
+        assert len(fit_mmmpp(events, cohort.people, [1, 2], marks={"y": "normal"}).model.states) == 2

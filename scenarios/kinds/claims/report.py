@@ -65,7 +65,9 @@ def fitted_states_section(
     model = fit.model
     blocks: list[str | Grid] = [
         prose("about_states", count=len(model.states), groups=lasting_groups(model, model.follow_up or 1)),
-        tables.state_grid(prose("fitted_states_caption", frailty=model.frailty), summary, clock),
+        tables.state_grid(
+            prose("fitted_states_caption", frailty=model.frailty, count=len(model.states)), summary, clock
+        ),
     ]
     if groups is not None:
         blocks.append(tables.group_grid(prose("fitted_groups_caption"), groups, clock))

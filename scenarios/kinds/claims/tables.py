@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from scenarios.checks.claims_fit import GoodnessOfFit
-from scenarios.checks.claims_statistics import IN_TOP, NON_USERS, ON_WEEKDAY, PERSISTENCE, TOP_USERS_NEXT
+from scenarios.checks.claims_statistics import OF_PEOPLE, ON_WEEKDAY
 from scenarios.report import numbers
 from scenarios.report.outcome import Grid
 from scenarios.report.prose import Prose
@@ -52,6 +52,8 @@ def state_grid(caption: str, summary: pd.DataFrame, clock: Clock) -> Grid:
         "share": "Share of follow-up",
         "deaths": f"Death rate per {periods.rates_name}",
     }
+    if len(summary.loc["stay"]) == 1:
+        summary = summary.drop(["stay", "share"], level="measure")
     columns: dict[str, dict[str, str]] = {}
     for (measure, state), row in summary.iterrows():
         total = f"Total {measure.removeprefix('total ')} per {periods.amounts_name}"
@@ -101,9 +103,10 @@ def level_grid(summary: pd.DataFrame) -> Grid:
 
 
 def _comparison_grid(caption: str, goodness: GoodnessOfFit, statistics: pd.Index, clock: Clock) -> Grid:
+    verdicts = dict.fromkeys(goodness.unusual, "doubtful") | dict.fromkeys(goodness.missed, "no")
     rows = []
     for statistic, row in goodness.table.loc[statistics].iterrows():
-        reproduced = statistic not in goodness.missed
+        reproduced = verdicts.get(statistic, "yes")
         if statistic.startswith(("contact", "deaths", "total ")):
             statistic += f" per person and {RatePeriods.of(clock).rates_name}"
         spec = ".1%" if statistic.startswith("share") else ""
@@ -117,7 +120,7 @@ def _comparison_grid(caption: str, goodness: GoodnessOfFit, statistics: pd.Index
 def comparison_grids(goodness: GoodnessOfFit, clock: Clock) -> list[Grid]:
     """The data's statistics beside the simulations': on who uses care, and the rest. A chart has the week."""
     names = goodness.table.index
-    of_people = names.str.startswith((PERSISTENCE, TOP_USERS_NEXT, NON_USERS, IN_TOP))
+    of_people = names.str.startswith(OF_PEOPLE)
     others = ~of_people & ~names.str.startswith(ON_WEEKDAY)
     people_caption = prose("people_caption", length=goodness.span, units=clock.units)
     return [
