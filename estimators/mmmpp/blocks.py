@@ -9,7 +9,8 @@ import numpy as np
 
 from estimators.core.distinct import distinct_rows
 from estimators.mmmpp.families import MarkFamily
-from estimators.mmmpp.kernels import CONTACT, PAUSE, BlockRows
+from estimators.mmmpp.kernel_arrays import BlockRows
+from estimators.mmmpp.kernels import CONTACT, PAUSE
 from estimators.mmmpp.spells import ranges
 from estimators.mmmpp.timeline import ClaimsTimeline, MarkRows, RatePatterns
 from sim.core.spec import Array

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from estimators.mmmpp.histories import BlockUnderModel
-from estimators.mmmpp.kernels import BlockRows, SweepOutput
+from estimators.mmmpp.kernel_arrays import BlockRows, SweepOutput
 from estimators.mmmpp.sweeps import BlockNodes
 from sim.core.spec import Array
 

@@ -12,7 +12,8 @@ import numpy as np
 from scipy import special
 
 from estimators.mmmpp import kernels
-from estimators.mmmpp.kernels import TERMS, MatrixSlopes, StepMatrices
+from estimators.mmmpp.kernel_arrays import MatrixSlopes, StepMatrices
+from estimators.mmmpp.kernels import TERMS
 from sim.core.spec import Array
 from sim.models.claims.chains import CONTACT, DEATH, generators
 

@@ -30,7 +30,7 @@ def _has_fleeting_state(fit: RoughFit) -> bool:
 
 
 def _prior_paths(parameters: MmmppParameters, x: Array) -> tuple[Array, Array, Array]:
-    """By person, under the model alone: their rates at entry, first state, and shares of time in the states."""
+    """By person, under the model alone: their rates at entry, first state, and shares of time by state."""
     timeline = parameters.claims.timeline
     patterns = parameters.claims.patterns
     records = timeline.records

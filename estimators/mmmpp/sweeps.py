@@ -9,7 +9,8 @@ import numpy as np
 
 from estimators.core.distinct import distinct_rows
 from estimators.mmmpp.blocks import ClaimsBlock
-from estimators.mmmpp.kernels import BlockRows, MatrixSlopes, NodeIndex, SweepOutput, Tape, sweep
+from estimators.mmmpp.kernel_arrays import BlockRows, MatrixSlopes, NodeIndex, SweepOutput, Tape
+from estimators.mmmpp.kernels import sweep
 from estimators.mmmpp.matrices import RatesTooHigh, TransitionMatrices
 from estimators.mmmpp.spells import ranges
 from sim.core.spec import Array

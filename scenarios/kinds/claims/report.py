@@ -7,7 +7,7 @@ import pandas as pd
 from estimators.core.fit import Fit
 from estimators.mmmpp.records import ContactRecords
 from scenarios.checks.claims_fit import REPLICATIONS, GoodnessOfFit
-from scenarios.checks.claims_recovery import DecodingAccuracy, typical_history
+from scenarios.checks.claims_recovery import DecodingAccuracy, mean_coverage, typical_history
 from scenarios.kinds.claims import charts, tables
 from scenarios.kinds.claims.tables import RatePeriods, prose
 from scenarios.report import numbers
@@ -56,6 +56,19 @@ def fitted_key_figures(
     if model.frailty:
         figures.append(KeyFigure("Frailty", numbers.number(model.frailty.variance), prose("frailty_detail")))
     return figures
+
+
+def recovery_key_figures(
+    performance: pd.DataFrame, replications: int, accuracy: float, observed: ContactRecords
+) -> list[KeyFigure]:
+    """How well a simulated cohort's parameters and states were found."""
+    size = f"of {counted(len(observed.time), 'contact')} of {counted(len(observed.people), 'person')}"
+    parameters = numbers.number(performance["estimand"].nunique())
+    return [
+        KeyFigure("Parameters", parameters, f"refitted {counted(replications, 'time')}"),
+        KeyFigure("Mean coverage", numbers.percent(mean_coverage(performance)), "of 95% intervals"),
+        KeyFigure("States decoded", numbers.percent(accuracy), size),
+    ]
 
 
 def fitted_states_section(

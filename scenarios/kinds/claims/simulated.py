@@ -15,16 +15,14 @@ from estimators.mmmpp.options import MmmppOptions
 from estimators.mmmpp.records import records_under
 from scenarios.checks.check import Check
 from scenarios.checks.claims_fit import goodness_of_fit
-from scenarios.checks.claims_recovery import decoding_accuracy, mean_coverage, unchecked_parameters
+from scenarios.checks.claims_recovery import decoding_accuracy, unchecked_parameters
 from scenarios.checks.measuring import converged
 from scenarios.execution.runner import Runner
 from scenarios.kinds.claims import charts, report
 from scenarios.kinds.claims.tables import RatePeriods, group_grid, prose, state_grid
 from scenarios.recovery import RecoveryScenario
 from scenarios.report.fits import fit_section
-from scenarios.report.numbers import percent
-from scenarios.report.outcome import Figure, Grid, KeyFigure, Outcome, Section
-from scenarios.report.prose import counted
+from scenarios.report.outcome import Figure, Grid, Outcome, Section
 from sim.claims.design import CohortDesign, LognormalFrailty
 from sim.claims.process import simulate_cohort
 from sim.core.clock import Clock
@@ -147,12 +145,7 @@ class ClaimsScenario(RecoveryScenario):
             tables["observed_and_simulated"] = goodness.table.reset_index()
 
         found = accuracy.shares["viterbi"]
-        size = f"of {counted(len(decoded), 'contact')} of {counted(len(observed.people), 'person')}"
-        key_figures = [
-            KeyFigure("Parameters", str(len(self.truth())), f"refitted {counted(self.replications, 'time')}"),
-            KeyFigure("Mean coverage", percent(mean_coverage(recovered.performance)), "of 95% intervals"),
-            KeyFigure("States decoded", percent(found), size),
-        ]
+        key_figures = report.recovery_key_figures(recovered.performance, self.replications, found, observed)
         return Outcome(
             prose("recovery_answer", recovery=recovered.sentence, accuracy=found),
             recovered.performance,
