@@ -48,8 +48,9 @@ class LifeTable:
             times, events, at_risk = risk_sets(-records.los, records.outcome, -records.max_los, exits)
             self._order = slice(None, None, -1)
         leaving = events.sum(axis=1)
-        # Truncation can leave a risk set so small that one stay would take all the remaining chance.
-        self._at_risk = np.maximum(at_risk, np.minimum(np.cumsum(leaving[::-1])[::-1], FEWEST_AT_RISK))
+        # Truncation can leave a risk set so small that one time would take all the remaining chance.
+        yet_to_leave = np.cumsum(leaving[::-1])[::-1]
+        self._at_risk = np.maximum(at_risk, np.minimum(yet_to_leave, np.maximum(leaving + 1, FEWEST_AT_RISK)))
         self._after = np.cumprod(1 - leaving / self._at_risk)
         self._before = np.concatenate([[1], self._after[:-1]])
         self._mass = events * (self._before / self._at_risk)[:, None]

@@ -66,6 +66,13 @@ def test_an_extract_of_finished_stays_by_hand():
     assert aalen_johansen(stays, 2).iloc[0].tolist() == pytest.approx([0.5, np.sqrt(0.25 / 60)])
 
 
+def test_a_risk_set_that_truncation_empties_still_gives_an_interval():
+    # The one stay of 1 night could not have shown 2, so everyone at risk of 2 has that length.
+    stays = pd.DataFrame({"los": [1] + [2] * 40 + [3] * 40, "max_los": [1] + [9] * 80})
+    mean = figure(summarise_stays(stays), "mean_stay")
+    assert 2.3 < mean["low"] < 2.5 < mean["high"] < 2.7
+
+
 @pytest.mark.parametrize("recorded", ["exact", "nights", "days_started"])
 def test_a_models_figures_are_in_the_hospitals_own_terms(recorded):
     model = ParametricStay.parse({"family": "lognormal", "lengths": {"all": {"scale": 3, "shape": 1.1}}})
