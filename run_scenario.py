@@ -196,6 +196,14 @@ def _fit(options: Options, invocation: Invocation) -> int:
     return _run(options | {"scenario": keys | {"data": data, "fit": fit}}, invocation)
 
 
+def _predict(options: Options, invocation: Invocation) -> int:
+    data = _reading(options)
+    for table in data.keys() & {"events", "people"}:
+        data[table] = [{"file": file} for file in data[table]]
+    keys = {"kind": "predict", "model": {"file": options.pop("model")}, **_take(options, "top.")}
+    return _run(options | {"scenario": keys | {"data": data}}, invocation)
+
+
 class _Parser(argparse.ArgumentParser):
     """Bad usage is bad input: one message. An option that is not given leaves the scenario's default."""
 
@@ -245,6 +253,21 @@ class _Parser(argparse.ArgumentParser):
     def output_options(self) -> None:
         self.option("--out DIR", "the folder for the results (default: one under results/)", Path)
         self.option("--overwrite", "replace other results in that folder")
+
+    def validation_options(self, into: str) -> None:
+        self.option("--group COLUMN ...", "judge the risks by this, as by age and sex", into=f"{into}groups")
+        self.option("--complete-until DAY|DATE", "outcomes are all reported up to then", _day_or_date, into)
+
+    def extract_options(self) -> None:
+        self.option("--start DATE", "the first day that the files cover", into="data.")
+        self.option("--end DATE", "the last day that the files cover", into="data.")
+        self.option("--dates day_first|month_first", "settles 01/02/2024", into="data.")
+        self.option("--time-unit UNIT", "of times that are numbers: hour, day, month, ...", into="data.")
+        self.option("--min-cell N", "show nothing that rests on fewer people (default: 5)", int, "top.")
+        self.reading_options()
+        self.output_options()
+        self.scenario_options()
+        self.option("--workers N", "processes to use (default: all cores)", int)
 
     def reading_options(self) -> None:
         self.option(
@@ -322,12 +345,16 @@ def _add_fits(methods: Any) -> None:
     )
 
     mortality = _command(
-        methods, "mortality", _fit, "who will die within a year, from their claims",
+        methods, "mortality", _fit, "a predictor of death or another outcome, from claims",
         f"Columns: id, time; optionally kind, cost and code. {people}",
     )  # fmt: skip
     mortality.option("--index-time DAY|DATE", "when the prediction is made", _day_or_date, "fit.")
     mortality.option("--follow-up YEARS", "how much history to use", int, "fit.")
-    mortality.option("--distance YEARS", "how far ahead to predict", int, "fit.")
+    mortality.option("--distance YEARS", "the wait until the target period (default: 0)", int, "fit.")
+    mortality.option("--horizon DAYS", "the length of the target period (default: 365)", int, "fit.")
+    mortality.option("--outcome WHAT", 'death, a kind of claim, or such as "cost > 5000"', into="fit.")
+    mortality.option("--folds N", "cross-validate (default: where the cases are few)", int, "fit.")
+    mortality.validation_options("fit.")
     mortality.option("--learner NAME", "logistic, forest or xgboost", into="fit.")
     mortality.option("--covariates FORMULA", 'columns of the people, such as "age + sex"', into="fit.")
 
@@ -344,15 +371,24 @@ def _add_fits(methods: Any) -> None:
         method.add_argument(f"data.{tables[name]}", metavar="FILE", nargs="+", help=formats)
         if method not in (stays, hospital):
             method.option("--people FILE ...", "a file about the people", into="data.")
-        method.option("--start DATE", "the first day that the files cover", into="data.")
-        method.option("--end DATE", "the last day that the files cover", into="data.")
-        method.option("--dates day_first|month_first", "settles 01/02/2024", into="data.")
-        method.option("--time-unit UNIT", "of times that are numbers: hour, day, month, ...", into="data.")
-        method.option("--min-cell N", "show nothing that rests on fewer people (default: 5)", int, "top.")
-        method.reading_options()
-        method.output_options()
-        method.scenario_options()
-        method.option("--workers N", "processes to use (default: all cores)", int)
+        method.extract_options()
+
+
+def _add_predict(commands: Any) -> None:
+    predict = _command(
+        commands, "predict", _predict, "score people with a saved predictor, joint model or claims model",
+        "It writes predictions.csv, and judges the risks if the files have the outcomes.",
+    )  # fmt: skip
+    predict.add_argument("model", metavar="FIT_FOLDER", help="what `truthbed fit` wrote")
+    predict.add_argument(
+        "data.events", metavar="FILE", nargs="+", help="claims or measurements, as for the fit"
+    )
+    predict.option("--people FILE ...", "a file about the people", into="data.")
+    predict.option("--index-time DAY|DATE", "when to predict (default: the latest)", _day_or_date, "top.")
+    predict.option("--horizon LENGTH", "for a joint or claims model (default: a year)", float, "top.")
+    predict.option("--accept-differences", "score data that are unlike those of training", into="top.")
+    predict.validation_options("top.")
+    predict.extract_options()
 
 
 def _parser() -> tuple[_Parser, list[str]]:
@@ -380,6 +416,7 @@ def _parser() -> tuple[_Parser, list[str]]:
     simulate = _command(commands, "simulate", _simulate, "write one replication's tables as CSV files")
     fit = _command(commands, "fit", _fit, "fit a model to your own files")
     _add_fits(fit.add_subparsers(title="methods", required=True))
+    _add_predict(commands)
     rerun = _command(commands, "rerun", _rerun, "run one replication here, and print its rows or its error")
     for command in (run, simulate, rerun):
         command.add_argument("scenario", metavar="SCENARIO", help="a preset's name, or a TOML file")

@@ -16,10 +16,10 @@ import pandas as pd
 import scenarios
 from benchmarks._timing import cpu_seconds
 from estimators import claims_features, compare_mortality, fit_mortality
-from estimators.core.tables import People
 from estimators.mortality.cohort import StudyCohort
 from estimators.mortality.estimator import compare
 from estimators.mortality.history import History
+from estimators.mortality.members import Members
 from estimators.mortality.options import YEAR, StudyPeriod, Training
 from sim.core.streams import Streams
 
@@ -61,7 +61,7 @@ def peers() -> Iterator[tuple[str, str, float, float]]:
     theirs = {years: cpu_seconds(partial(_with_pandas, events, years)) for years in range(1, 6)}
 
     def ours(follow_ups: list[int]) -> None:
-        history = History.read(events, People.read(people))
+        history = History.read(events, Members.read(people)).by_person()
         for years in follow_ups:
             history.windows(np.arange(len(people)), np.full(len(people), years * YEAR), years)
 

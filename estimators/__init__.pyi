@@ -23,7 +23,7 @@ from .mmmpp.residuals import pseudo_residuals as pseudo_residuals
 from .mortality.estimator import claims_features as claims_features
 from .mortality.estimator import compare_mortality as compare_mortality
 from .mortality.estimator import fit_mortality as fit_mortality
-from .mortality.predictor import MortalityFit as MortalityFit
+from .mortality.result import MortalityFit as MortalityFit
 from .network.estimator import fit_network as fit_network
 from .phase_type.estimator import fit_phase_type as fit_phase_type
 from .stays.estimator import NoStayModel as NoStayModel

@@ -51,6 +51,12 @@ REDUCED = {
     },
     "stroke-beds": {"replications": 12, "days": 365},
     "stroke-compliance": {"replications": 10, "count_replications": 20, "large_cohort": 10_000},
+    "targeted-programme": {
+        "replications": 5,
+        "cohort.people": 1500,
+        "programme.days": 182,
+        "policies": ["predictor"],
+    },
     "winter-pressure": {"replications": 20},
 }
 SIGNIFICANCE = 0.01 / (len(REDUCED) + 1)

@@ -1,171 +1,206 @@
-"""From people and their claims to one data set: who is in it, who died, and where their windows end."""
+"""From people and their claims to one data set: who is in it, their outcomes, and where their windows end."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from estimators.core.tables import People, TableError
-from estimators.evaluation.survival import censoring_weights
-from estimators.mortality.covariates import Covariates
+from estimators.core.tables import TableError
+from estimators.mortality.covariates import PersonTerms
 from estimators.mortality.history import History
-from estimators.mortality.options import QUIET_DAYS, YEAR, StudyPeriod, Training
-from sim.core.errors import InputError
+from estimators.mortality.members import Members
+from estimators.mortality.options import PAPER_SPLIT, QUIET_DAYS, YEAR, StudyPeriod, Training, day_text
+from estimators.mortality.outcomes import OutcomeRecords, keep_others
+from sim.core.clock import Clock
+from sim.core.errors import InputError, Option
 from sim.core.spec import Array
 from sim.core.streams import Streams
 
-MIN_DEATHS = 40
+MIN_CASES = 40
 PARTS = ("training", "validation", "test")
+TRAINING, VALIDATION, TEST = range(3)
+GOLDEN_RATIO = (np.sqrt(5) - 1) / 2
+
+
+def deal(strata: Sequence[Array], shares: Sequence[float], rng: np.random.Generator) -> Array:
+    """A part for each person, at random, so that every stratum divides almost exactly in these shares."""
+    size = len(strata[0])
+    order = np.lexsort((rng.random(size), *strata))
+    # Multiples of the golden ratio spread any run of people evenly over the unit interval.
+    position = np.empty(size)
+    position[order] = (rng.random() + np.arange(size) * GOLDEN_RATIO) % 1
+    return np.searchsorted(np.cumsum(shares)[:-1] / np.sum(shares), position, "right")
 
 
 class PeopleAtRisk(NamedTuple):
     """People (as positions in the cohort), their outcomes, their weights, and where their windows end."""
 
     rows: Array
-    died: Array
+    outcome: Array
     weights: Array
     ends: Array
 
     def take(self, which: Array) -> "PeopleAtRisk":
+        """Some of them."""
         return PeopleAtRisk(*(column[which] for column in self))
 
-    def undersample(self, ratio: int, rng: np.random.Generator) -> Array:
-        """The positions of all of the rarer outcome, and of up to `ratio` times as many of the other."""
-        rare, common = sorted((np.flatnonzero(self.died), np.flatnonzero(~self.died)), key=len)
-        return np.sort(np.concatenate([rare, rng.permutation(common)[: ratio * len(rare)]]))
+    def rate(self) -> float:
+        """The share who have the outcome."""
+        return float(np.average(self.outcome, weights=self.weights))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DataSet:
+    """The people whose outcome is known for one period, and each one's `part` in the cohort's split."""
+
     period: StudyPeriod
     index_time: float
-    training: PeopleAtRisk
-    validation: PeopleAtRisk
-    test: PeopleAtRisk
+    people: PeopleAtRisk
+    part: Array
     left_out: dict[str, int]
+    notes: tuple[str, ...]
 
-    def sizes(self) -> pd.DataFrame:
-        """The people and deaths in each part."""
-        parts = (self.training, self.validation, self.test)
-        return pd.DataFrame([(len(p.died), p.died.sum()) for p in parts], list(PARTS), ["people", "deaths"])
+    @property
+    def validation(self) -> PeopleAtRisk:
+        """The validation people of the split."""
+        return self.people.take(self.part == VALIDATION)
 
+    @property
+    def test(self) -> PeopleAtRisk:
+        """The test people of the split."""
+        return self.people.take(self.part == TEST)
 
-def _split(exit: Array, died: Array, shares: tuple[float, ...], rng: np.random.Generator) -> Array:
-    """Each person's part. Dealt out evenly along the dates of death, so each year's deaths divide in step."""
-    order = np.lexsort((rng.random(len(exit)), exit // 30, died))
-    even = np.empty(len(exit))
-    even[order] = (rng.random() + np.arange(len(exit)) * (np.sqrt(5) - 1) / 2) % 1
-    return np.searchsorted(np.cumsum(shares)[:-1], even, "right")
+    @property
+    def rarer_count(self) -> int:
+        """How many have the outcome, or do not, whichever are fewer."""
+        return int(np.bincount(self.people.outcome, minlength=2).min())
 
 
 @dataclass(frozen=True, eq=False)
 class StudyCohort:
-    """People in order of id, each in one part for every data set."""
+    """People in order of id, with their claims. Each is in one `part` of the split for every data set."""
 
-    people: People
-    exit: Array
+    members: Members
     history: History
-    covariates: Covariates
-    complete: Array
+    outcomes: OutcomeRecords
+    covariates: PersonTerms
+    has_covariates: Array
     part: Array
+    notes: tuple[str, ...]
 
     @classmethod
     def read(
-        cls, events: pd.DataFrame, frame: pd.DataFrame, options: Training, streams: Streams
+        cls,
+        events: pd.DataFrame,
+        people: pd.DataFrame,
+        options: Training,
+        streams: Streams,
+        clock: Clock | None = None,
+        complete_until: float | None = None,
     ) -> "StudyCohort":
-        people = People.read(frame)
-        people.table.column("died")
-        if not people.ids.is_monotonic_increasing:
-            people = People.read(frame.iloc[np.argsort(pd.factorize(people.ids, sort=True)[0])])
-        exit = people.table.numbers("exit")
-        if (deaths := people.died.sum()) < MIN_DEATHS:
-            raise TableError(
-                "people",
-                f"{deaths} deaths are too few to train on. Use a cohort with {MIN_DEATHS} or more in a year.",
-            )
-        history = History.read(events, people)
-        if not len(history.time):
-            raise TableError(
-                "events", "there is no claim from anyone's lifetime. Check the file and its dates."
-            )
-        covariates = Covariates.choose(options.covariates, people)
-        part = _split(exit, people.died, options.split, streams("split"))
-        return cls(people, exit, history, covariates, covariates.complete(people.table), part)
+        """The tables, checked and indexed."""
+        if clock and clock.unit not in (None, "day"):
+            problem = f"the times are in {clock.units}."
+            raise InputError(problem, "Convert them to days.", key="clock")
+        members = Members.read(people, by_id=True)
+        table = members.people.table
+        for column in ("death" if "death" in table else "died", *options.groups):
+            table.column(column)
+        history = History.read(events, members).by_person()
+        if not len(history):
+            problem = "there is no claim from anyone's lifetime."
+            raise TableError("events", problem, "Check the file and its dates.")
+        covariates, notes = PersonTerms.choose(options.covariates, members.people)
+        # Dealt out along the months of death, so that each year's deaths divide in step.
+        strata = (members.status_known_until // 30, np.isfinite(members.death))
+        part = deal(strata, options.split or PAPER_SPLIT, streams("split"))
+        outcomes = OutcomeRecords(members, history, clock or Clock(), complete_until)
+        complete = covariates.complete(table)
+        return cls(members, history, outcomes, covariates, complete, part, (*members.notes(), *notes))
+
+    @property
+    def clock(self) -> Clock:
+        """The clock of the tables."""
+        return self.outcomes.clock
 
     def start(self) -> float:
         """When both the claims and most people's follow-up have begun."""
-        entry, first = float(np.quantile(self.people.entry, 0.5, method="lower")), self.history.span[0]
-        return float(np.floor(first)) if first > entry + QUIET_DAYS else entry
+        entry = float(np.quantile(self.members.people.entry, 0.5, method="lower"))
+        first_claim = self.history.span[0]
+        return float(np.floor(first_claim)) if first_claim > entry + QUIET_DAYS else entry
 
-    def latest_index(self, follow_up: int, distance: int) -> float:
-        """The latest index date whose target year most survivors see out, and that the claims reach."""
-        survivors = self.exit[~self.people.died]
-        end = np.quantile(survivors if len(survivors) else self.exit, 0.5, method="higher")
-        index, last = np.floor(end) - (distance + 1) * YEAR, self.history.span[1]
-        index = np.floor(last) + 1 if index > last + QUIET_DAYS else index
-        return float(max(index, self.start() + follow_up * YEAR))
+    def latest_index(self, period: StudyPeriod) -> float:
+        """The latest index date whose outcomes are complete, and that the claims reach."""
+        index = self.outcomes.last_complete_day(period.outcome) - period.distance * YEAR - period.horizon
+        last_claim = self.history.span[1]
+        if index > last_claim + QUIET_DAYS:
+            index = np.floor(last_claim) + 1
+        return float(max(index, self.start() + period.follow_up * YEAR))
 
-    def _check_covered(self, opens: float, index: float, end: float) -> None:
-        first, last = self.history.span
-        entry = self.people.entry.min()
-        if opens < max(entry, first - QUIET_DAYS):
-            begin = np.floor(first) if first > entry + QUIET_DAYS else entry
+    def _check_windows(self, period: StudyPeriod, index: float) -> None:
+        first_claim, last_claim = self.history.span
+        first_entry = self.members.entry.min()
+        opens = period.window_start(index)
+        if opens < max(first_entry, first_claim - QUIET_DAYS):
+            begin = np.floor(first_claim) if first_claim > first_entry + QUIET_DAYS else first_entry
+            earliest = day_text(self.clock, begin + index - opens)
             raise InputError(
-                f"The window starts on day {opens:g}, before the data do (day {begin:g}). "
-                f"Shorten follow_up, or set index_time to {begin + index - opens:g} or later."
+                f"The window starts on {day_text(self.clock, opens)}, before the data do "
+                f"({day_text(self.clock, begin)}).",
+                f"Shorten {Option('follow_up')}, or set {Option('index_time')} to {earliest} or later.",
             )
-        if end - 1 > self.exit.max():
+        if index > last_claim + QUIET_DAYS:
             raise InputError(
-                f"The target year ends on day {end:g}, after the data do (day {self.exit.max():g}). "
-                "Give times in days, and an earlier index_time or a shorter follow_up or distance."
+                f"The window ends on {day_text(self.clock, index)}, after the claims do "
+                f"({day_text(self.clock, np.floor(last_claim))}).",
+                f"Choose an earlier {Option('index_time')}, or a shorter {Option('follow_up')}.",
             )
-        if index > last + QUIET_DAYS:
-            raise InputError(
-                f"The window ends on day {index:g}, after the claims do (day {last:g}). "
-                "Choose an earlier index_time, or a shorter follow_up."
-            )
+
+    def _check_size(self, data: DataSet) -> None:
+        if data.rarer_count >= MIN_CASES:
+            return
+        cases = int(data.people.outcome.sum())
+        who = data.period.outcome.cases if cases == data.rarer_count else "people without the outcome"
+        start, end = (day_text(self.clock, time) for time in data.period.target(data.index_time))
+        raise InputError(
+            f"The {data.rarer_count} {who} in the target period ({start} to {end}) are too few to train on: "
+            f"it takes {MIN_CASES}.",
+            f"Use a larger cohort, or another {Option('index_time')} or {Option('horizon')}.",
+        )
+
+    def _window_ends(self, period: StudyPeriod, index: float, streams: Streams) -> Array:
+        if period.design == "prospective":
+            return np.full(len(self.members), index)
+        start, end = period.target(index)
+        any_day = start + period.horizon * streams("anchors").random(len(self.members))
+        # A moment after death, so that the last day's claims are inside.
+        anchors = np.where(self.members.death < end, self.members.death + 1e-6, any_day)
+        return anchors - period.distance * YEAR
 
     def data_set(self, period: StudyPeriod, streams: Streams) -> DataSet:
-        """Those who were followed through the windows and are alive when the target year starts."""
-        index = period.index_time
-        index = self.latest_index(period.follow_up, period.distance) if index is None else index
-        opens, start = index - period.follow_up * YEAR, index + period.distance * YEAR
-        self._check_covered(opens, index, start + YEAR)
-
-        dies = self.people.died & (self.exit < start + YEAR)
-        # An exit on the year's last day sees it out.
-        leaves = ~self.people.died & (self.exit < start + YEAR - 1)
-        reasons = {
-            "people with a missing covariate": ~self.complete,
-            "people who entered after the window opened": self.people.entry > opens,
-            "people who died before the target year": dies & (self.exit < start),
-            "people who left before the target year": leaves & (self.exit < start),
-        }
-        at_risk, left_out = np.ones(len(self.exit), bool), {}
-        for reason, out in reasons.items():
-            left_out[reason] = int(np.sum(at_risk & out))
-            at_risk &= ~out
-        left_out["people who left during the target year"] = int(np.sum(at_risk & leaves))
-        left_out["claims dated after death"] = self.history.after_death
-
-        ends = np.full(len(dies), index)
-        if period.design == "death_anchored":
-            anyday = start + YEAR * streams("anchors").random(len(dies))
-            # A moment after death, so that the last day's claims are inside.
-            ends = np.where(dies, self.exit + 1e-6, anyday) - period.distance * YEAR
-        rows = np.flatnonzero(at_risk)
-        weights = censoring_weights(self.exit[rows], leaves[rows])
-        known = PeopleAtRisk(rows, dies[rows], weights, ends[rows]).take(~leaves[rows])
-        parts = [known.take(self.part[known.rows] == i) for i in range(len(PARTS))]
-        for name, outcome in (("deaths", True), ("survivors", False)):
-            counts = [int(np.sum(part.died == outcome)) for part in parts]
-            if sum(counts) < MIN_DEATHS or counts[0] < MIN_DEATHS // 2 or min(counts) < 2:
-                raise InputError(
-                    f"The {sum(counts)} {name} in the target year (days {start:g} to {start + YEAR:g}) are "
-                    f"too few to train on: it takes {MIN_DEATHS}, with {MIN_DEATHS // 2} for training and 2 "
-                    "each for validation and test. "
-                    "Use a larger cohort, or another index_time."
-                )
-        training, validation, test = parts
-        return DataSet(period, index, training, validation, test, {r: n for r, n in left_out.items() if n})
+        """Those who were covered through the windows, and whose outcome in the target period is known."""
+        index = self.latest_index(period) if period.index_time is None else period.index_time
+        self.outcomes.check(period, index)
+        self._check_windows(period, index)
+        entry = self.members.cover_at(index)[0]
+        eligible, left_out = keep_others(
+            np.ones(len(self.members), bool),
+            {
+                "people with a missing covariate": ~self.has_covariates,
+                "people who entered after the window opened": entry > period.window_start(index),
+            },
+        )
+        known = self.outcomes.observe(period, index, eligible)
+        left_out |= known.left_out
+        if self.history.after_death:
+            left_out["claims dated after death"] = self.history.after_death
+        ends = self._window_ends(period, index, streams)[known.rows]
+        people = PeopleAtRisk(known.rows, known.outcome, known.weights, ends)
+        notes = self.notes
+        if self.outcomes.shortfall(period.outcome):
+            notes += (f"{self.outcomes.about_shortfall(period.outcome)} The target period ends before then.",)
+        data = DataSet(period, index, people, self.part[known.rows], left_out, notes)
+        self._check_size(data)
+        return data

@@ -1,43 +1,41 @@
 """The selection funnel: three pools of features, each cut by the lasso and then by forest importance."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import lars_path_gram
 
+from estimators.mortality.forest import BinnedFeatures, grow_forest
 from sim.core.spec import Array
 
 # A feature that fewer people have cannot be told from noise, and might point to one of them.
 MIN_PEOPLE = 10
 TREES = 24
 ROWS_PER_TREE = 8_000
+CONSTANT_SD = 1e-6
 
 
-@dataclass(frozen=True)
 class _Standardised:
     """A sparse matrix whose columns count as centred and scaled."""
 
-    matrix: sparse.csc_array
-    mean: Array
-    sd: Array
-
-    @classmethod
-    def of(cls, matrix: sparse.csc_array) -> "_Standardised":
-        mean = matrix.sum(axis=0) / matrix.shape[0]
-        return cls(
-            matrix, mean, np.sqrt(np.maximum(matrix.power(2).sum(axis=0) / matrix.shape[0] - mean**2, 0))
-        )
+    def __init__(self, matrix: sparse.csc_array) -> None:
+        rows = matrix.shape[0]
+        self.matrix = matrix
+        self.mean = matrix.sum(axis=0) / rows
+        self.sd = np.sqrt(np.maximum(matrix.power(2).sum(axis=0) / rows - self.mean**2, 0))
 
     def dense(self, columns: Array) -> Array:
-        return np.asarray((self.matrix[:, columns].toarray() - self.mean[columns]) / self.sd[columns])
+        """Some of the columns."""
+        values = self.matrix[:, columns].toarray()
+        values -= self.mean[columns]
+        values /= self.sd[columns]
+        return np.asarray(values)
 
-    def pull(self, residual: Array) -> Array:
-        """How strongly each column goes with a centred residual."""
-        return np.asarray(np.abs(residual @ self.matrix) / len(residual) / np.maximum(self.sd, 1e-6))
+    def covariances(self, residual: Array) -> Array:
+        """The size of each column's covariance with a centred residual; 0 for a constant column."""
+        sizes = np.abs(residual @ self.matrix) / len(residual)
+        return np.where(self.sd > CONSTANT_SD, sizes / np.maximum(self.sd, CONSTANT_SD), 0)
 
 
 def lasso_order(matrix: sparse.csc_array, outcome: Array, most: int, least_penalty: float) -> Array:
@@ -45,13 +43,18 @@ def lasso_order(matrix: sparse.csc_array, outcome: Array, most: int, least_penal
 
     The path is followed on a working set, which grows until no other column could have entered.
     """
-    x, y = _Standardised.of(matrix), outcome - outcome.mean()
-    working, coefficients = np.empty(0, int), np.empty(0)
-    residual, penalty = y, least_penalty
+    from sklearn.linear_model import lars_path_gram
+
+    x = _Standardised(matrix)
+    y = outcome - outcome.mean()
+    working = np.empty(0, int)
+    coefficients = np.empty(0)
+    residual = y
+    penalty = least_penalty
     while True:
-        pull = np.where(x.sd > 1e-6, x.pull(residual), 0)
-        pull[working] = 0
-        joining = np.argsort(-pull, kind="stable")[: min(3 * most, np.sum(pull > penalty))]
+        covariances = x.covariances(residual)
+        covariances[working] = 0
+        joining = np.argsort(-covariances, kind="stable")[: min(3 * most, np.sum(covariances > penalty))]
         if not len(joining):
             return working[np.argsort(-np.abs(coefficients), kind="stable")[: np.count_nonzero(coefficients)]]
         working = np.concatenate([working, joining])
@@ -63,34 +66,39 @@ def lasso_order(matrix: sparse.csc_array, outcome: Array, most: int, least_penal
         )
         full = np.flatnonzero(np.count_nonzero(path, axis=0) >= most)
         step = full[0] if len(full) else -1
-        coefficients, penalty = path[:, step], penalties[step]
+        coefficients = path[:, step]
+        penalty = penalties[step]
         residual = y - dense @ coefficients
 
 
-def _by_forest(
-    matrix: sparse.csc_array, died: Array, kept: Array, size: int, rng: np.random.Generator
-) -> Array:
-    """Drop the least important, by halves at most, until `size` are left."""
+def _by_forest(matrix: sparse.csc_array, outcome: Array, size: int, rng: np.random.Generator) -> Array:
+    """The columns that are left once the least important are dropped, by halves at most, down to `size`."""
+    kept = np.arange(matrix.shape[1])
+    if len(kept) <= size:
+        return kept
+    binned = BinnedFeatures.of(matrix.toarray())
     while len(kept) > size:
-        # Small trees: in the twigs of large ones, Gini importance rewards any feature that has many values.
-        forest = RandomForestClassifier(
-            TREES,
-            max_samples=min(len(died) // 2, ROWS_PER_TREE),
-            max_leaf_nodes=int(np.clip(len(died) ** 0.5 / 4, 8, 32)),
-            min_samples_leaf=5,
-            max_features=0.4,
-            random_state=int(rng.integers(2**31)),
+        _, importance = grow_forest(
+            binned.take(kept),
+            outcome,
+            rng,
+            trees=TREES,
+            draws=min(len(outcome) // 2, ROWS_PER_TREE),
+            min_leaf=5,
+            tried=max(1, int(0.4 * len(kept))),
+            # Small trees: in the twigs of large ones, Gini importance rewards any feature with many values.
+            max_depth=int(np.clip(np.log2(len(outcome)) / 2 - 2, 3, 5)),
         )
-        importance = forest.fit(matrix[:, kept].toarray(), died).feature_importances_
         kept = kept[np.argsort(-importance, kind="stable")[: max(size, len(kept) // 2)]]
     return kept
 
 
 def select(
-    matrix: sparse.csc_array, died: Array, pools: Mapping[str, Array], size: int, rng: np.random.Generator
+    matrix: sparse.csc_array, outcome: Array, pools: Mapping[str, Array], size: int, rng: np.random.Generator
 ) -> tuple[Array, pd.DataFrame]:
     """Up to `size` columns, and each stage's numbers. Each pool joins the columns kept so far."""
-    kept, stages = np.empty(0, int), []
+    kept = np.empty(0, int)
+    stages = []
     for name, pool in pools.items():
         offered = np.concatenate([kept, pool])
         if name != "codes" and len(offered) <= size:
@@ -98,8 +106,11 @@ def select(
         elif len(pool):
             # Among thousands of codes some look good by chance. A code must beat the best of those.
             z = np.sqrt(2 * np.log(len(offered))) if name == "codes" else 0.01
-            chosen = lasso_order(matrix[:, offered], died, 2 * size, z * died.std() / np.sqrt(len(died)))
-            kept = np.union1d(kept, offered[chosen])
-        after_lasso, kept = len(kept), _by_forest(matrix, died, kept, size, rng)
+            least_penalty = z * outcome.std() / np.sqrt(len(outcome))
+            kept = np.union1d(
+                kept, offered[lasso_order(matrix[:, offered], outcome, 2 * size, least_penalty)]
+            )
+        after_lasso = len(kept)
+        kept = kept[_by_forest(matrix[:, kept], outcome, size, rng)]
         stages.append((name, len(offered), after_lasso, len(kept)))
     return np.sort(kept), pd.DataFrame(stages, columns=["stage", "offered", "after_lasso", "after_forest"])

@@ -1,161 +1,152 @@
-"""One data set, through the funnel and each learner."""
+"""One run of the pipeline: undersample, select features, tune each learner, and calibrate it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from estimators.core.optimiser import Bounds
-from estimators.mortality import funnel
+from estimators.mortality import funnel, learners
 from estimators.mortality.cohort import DataSet, PeopleAtRisk, StudyCohort
-from estimators.mortality.learners import Labelled, Learner, Tuner, name_of, raw_score
-from estimators.mortality.metrics import Predictions, logistic
+from estimators.mortality.history import History
+from estimators.mortality.learners import LabelledRows, Learner, TrainedLearner
+from estimators.mortality.metrics import logistic
 from estimators.mortality.options import Training
-from estimators.mortality.predictor import Inputs, MortalityFit, RiskPredictor
+from estimators.mortality.predictor import CalibratedScorer, PredictorInputs
+from sim.core.disclosure import smallest_cell
 from sim.core.errors import InputError, suggest
 from sim.core.spec import Array
 from sim.core.streams import Streams
-from sim.core.terms import columns_of
-from sim.core.uncertainty import interval_table
 
-# Survivors beyond this many for each death add next to nothing to a comparison of the two.
-SURVIVORS_PER_DEATH = 4
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class DataSetFits:
-    """Every learner's fit to one data set, and its predictions for the test people."""
-
-    data: DataSet
-    fits: dict[str, MortalityFit]
-    predictions: dict[str, Predictions]
-
-    def best(self) -> MortalityFit:
-        """The fit that did best on the validation people. Choosing on the test people would flatter it."""
-        return max(self.fits.values(), key=lambda fit: fit.search.query("chosen")["validation_auc"].item())
-
-    def importances(self) -> pd.DataFrame:
-        """A column per learner, with the features that matter most on average first."""
-        table = pd.DataFrame({name: fit.importances for name, fit in self.fits.items()})
-        return table.loc[table.mean(axis=1).sort_values(ascending=False, kind="stable").index]
-
-    def agreement(self, top: int = 10) -> pd.DataFrame:
-        """For each pair of learners: the rank correlation of importances, and the top features shared."""
-        table = self.importances()
-        ranks, best = table.corr("spearman"), {name: set(table[name].nlargest(top).index) for name in table}
-        pairs = [(a, b) for i, a in enumerate(table) for b in table.columns[i + 1 :]]
-        rows = [(a, b, ranks[a][b], len(best[a] & best[b])) for a, b in pairs]
-        return pd.DataFrame(rows, columns=["learner", "other", "rank_correlation", "shared"])
+# Others beyond this many for each case add next to nothing to a comparison of the two.
+OTHERS_PER_CASE = 4
+STAGES = ("shortlist", "kinds", "codes")
 
 
-def _select(
-    cohort: StudyCohort, data: DataSet, sample: PeopleAtRisk, options: Training, rng: np.random.Generator
-) -> tuple[Inputs, pd.DataFrame]:
-    """Run the funnel on `sample` alone."""
-    history, years, terms = cohort.history, data.period.follow_up, cohort.covariates.terms
-    listed = np.zeros(len(history.kinds), bool)
-    for name in options.shortlist:
-        named = (history.codes == name) | ((history.kinds == name) & (history.codes == ""))
-        if not named.any():
-            raise InputError(
-                f"shortlist: no kind or code is '{name}'. {suggest(name, set(history.kinds[1:]))}"
-            )
-        listed |= named
-
-    claims = history.windows(sample.rows, sample.ends, years)
-    columns = np.flatnonzero(np.bincount(claims.indices) >= funnel.MIN_PEOPLE)
-    claims = claims[:, columns].tocsc().astype(float)
-    # Like a logarithm: without it a few very costly people would decide what the lasso keeps.
-    np.arcsinh(claims.data, out=claims.data)
-    covariates = cohort.covariates.at(cohort.people, sample.rows, data.index_time).astype(float)
-    matrix = sparse.hstack([sparse.csc_array(covariates - covariates.min(axis=0)), claims], format="csc")
-    items = history.items_of(columns, years)
-    stage = np.append(np.zeros(len(terms)), np.select([listed[items], items < history.first_code], [0, 1], 2))
-    pools = {name: np.flatnonzero(stage == i) for i, name in enumerate(("shortlist", "kinds", "codes"))}
-    kept, stages = funnel.select(matrix, sample.died, pools, options.features, rng)
-    if not len(kept):
-        raise InputError(
-            "No covariate or claim differs between the deaths and the survivors, so there is nothing to "
-            "learn from. Check that the windows hold claims."
-        )
-    chosen = tuple(terms[j] for j in kept[kept < len(terms)])
-    levels = {name: known for name, known in cohort.covariates.levels.items() if name in columns_of(chosen)}
-    features = tuple(history.feature(j, years) for j in columns[kept[kept >= len(terms)] - len(terms)])
-    return Inputs(replace(cohort.covariates, terms=chosen, levels=levels), features), stages
+def undersample(outcome: Array, among: Array, ratio: int, rng: np.random.Generator) -> Array:
+    """Of the positions `among`: all with the rarer outcome, and up to `ratio` times as many of the others."""
+    rare, common = sorted((among[outcome[among]], among[~outcome[among]]), key=len)
+    return np.sort(np.concatenate([rare, rng.permutation(common)[: ratio * len(rare)]]))
 
 
-def _odds_ratios(names: list[str], x: Array, died: Array) -> pd.DataFrame:
-    """Each feature's odds ratio for an increase of `per`: 1 for a yes or no, else a standard deviation."""
-    x = x.astype(float)
-    sd = x.std(axis=0)
-    per = np.where(np.isin(x, (0, 1)).all(axis=0), 1, sd)
-    unit = np.where(sd > 0, sd, np.inf)
-    slopes, errors = logistic((x - x.mean(axis=0)) / unit, died, np.ones(len(x)), np.zeros(len(names)), 0.1)
-    ratios = pd.Series(np.where(sd > 0, np.exp(slopes[1:] * per / unit), np.nan), names)
-    table = interval_table(ratios, ratios.to_numpy() * errors[1:] * per / unit, "log")
-    return table.drop(columns="se").assign(per=per).rename_axis("feature")
-
-
-def calibrate(scores: Array, sample: PeopleAtRisk, rate: float) -> tuple[float, float]:
-    """The intercept and slope that turn scores into log-odds of death, where a share `rate` die."""
-    here = np.average(sample.died, weights=sample.weights)
-    weights = sample.weights * np.where(sample.died, rate / here, (1 - rate) / (1 - here))
+def calibrate(scores: Array, people: PeopleAtRisk, rate: float) -> tuple[float, float]:
+    """The intercept and slope that turn scores into log-odds of the outcome, where a share `rate` have it."""
+    own_rate = people.rate()
+    weights = people.weights * np.where(people.outcome, rate / own_rate, (1 - rate) / (1 - own_rate))
     # The slope stays positive, so that calibration never changes who ranks above whom.
     rising = Bounds(low=np.array([-np.inf, 0.01]))
     centre = scores.mean()
-    (level, slope), _ = logistic(scores - centre, sample.died, weights, np.ones(1), 1.0, rising)
+    (level, slope), _ = logistic(scores - centre, people.outcome, weights, np.ones(1), 1.0, rising)
     return float(level - slope * centre), float(slope)
 
 
-def run_trial(
-    cohort: StudyCohort, data: DataSet, learners: Sequence[Learner], options: Training, streams: Streams
-) -> DataSetFits:
-    """Select and train on the training people, tune and calibrate on the validation people, and test."""
-    balanced = data.training.take(data.training.undersample(1, streams("undersampling")))
-    inputs, stages = _select(cohort, data, balanced, options, streams("funnel"))
-    training, validation, test = (
-        Labelled(
-            inputs.values(cohort.people, cohort.history, part.rows, part.ends, data.index_time), part.died
-        )
-        for part in (balanced, data.validation, data.test)
-    )
-    tuning, checking = (
-        part.undersample(SURVIVORS_PER_DEATH, streams("thinning")) for part in (data.validation, data.test)
-    )
-    tuner = Tuner(training, Labelled(validation.x[tuning], validation.died[tuning]))
-    # On people whom the funnel never saw: on its own, whatever it chose would look too strong.
-    odds_ratios = _odds_ratios(
-        inputs.names,
-        np.vstack([validation.x[tuning], test.x[checking]]),
-        np.append(validation.died[tuning], test.died[checking]),
-    )
-    seen = (data.training, data.validation)
-    rate = float(sum(part.weights @ part.died for part in seen) / sum(part.weights.sum() for part in seen))
+def _shortlisted(history: History, names: Sequence[str]) -> Array:
+    """Which items are among the named kinds and codes."""
+    listed = np.zeros(len(history.kinds), bool)
+    for name in names:
+        named = (history.codes == name) | ((history.kinds == name) & (history.codes == ""))
+        if not named.any():
+            remedy = suggest(name, set(history.kinds[1:]))
+            raise InputError(f"no kind or code is '{name}'.", remedy, key="shortlist")
+        listed |= named
+    return listed
 
-    fits, predictions = {}, {}
-    for learner in learners:
-        name = name_of(learner)
-        classifier, search = tuner.tune(learner, options.search, streams("search", name))
-        line = calibrate(raw_score(classifier, validation.x), data.validation, rate)
-        predictor = RiskPredictor(inputs, classifier, *line)
-        predictions[name] = Predictions(predictor.risk(test.x), test.died, data.test.weights, rate)
-        importances = pd.Series(tuner.importance(learner, classifier, streams("shuffling")), inputs.names)
-        fits[name] = MortalityFit(
-            learner=name,
-            period=data.period,
-            index_time=data.index_time,
-            predictor=predictor,
-            threshold=rate,
-            table=predictions[name].metrics(),
-            calibration=predictions[name].calibration(),
-            importances=importances.sort_values(ascending=False, kind="stable").rename_axis("feature"),
-            odds_ratios=odds_ratios,
-            funnel=stages,
-            search=search,
-            sizes=data.sizes(),
-            left_out=data.left_out,
-            notes=cohort.covariates.notes,
+
+def _select(
+    cohort: StudyCohort, data: DataSet, people: PeopleAtRisk, options: Training, rng: np.random.Generator
+) -> tuple[PredictorInputs, pd.DataFrame]:
+    """Run the funnel on these people alone."""
+    history = cohort.history
+    years = data.period.follow_up
+    terms = cohort.covariates.terms
+    claims = history.windows(people.rows, people.ends, years)
+    columns = np.flatnonzero(np.bincount(claims.indices) >= max(funnel.MIN_PEOPLE, smallest_cell()))
+    claims = claims[:, columns].tocsc().astype(float)
+    # Like a logarithm: without it a few very costly people would decide what the lasso keeps.
+    np.arcsinh(claims.data, out=claims.data)
+    covariates = cohort.covariates.at(cohort.members.people, people.rows, data.index_time).astype(float)
+    matrix = sparse.hstack([sparse.csc_array(covariates - covariates.min(axis=0)), claims], format="csc")
+
+    items = history.items_of(columns, years)
+    listed = _shortlisted(history, options.shortlist)[items]
+    stage = np.append(np.zeros(len(terms)), np.select([listed, items < history.first_code], [0, 1], 2))
+    pools = {name: np.flatnonzero(stage == number) for number, name in enumerate(STAGES)}
+    kept, stages = funnel.select(matrix, people.outcome, pools, options.features, rng)
+    if not len(kept):
+        raise InputError(
+            "No covariate or claim differs between those with the outcome and the others, so there is "
+            "nothing to learn from.",
+            "Check that the windows hold claims.",
         )
-    return DataSetFits(data, fits, predictions)
+    chosen_terms = [terms[j] for j in kept[kept < len(terms)]]
+    features = tuple(history.feature(j, years) for j in columns[kept[kept >= len(terms)] - len(terms)])
+    return PredictorInputs(cohort.covariates.only(chosen_terms), features), stages
+
+
+class TunedLearner(NamedTuple):
+    """A learner as it was trained, its calibrated form, and the table of its candidates."""
+
+    trained: TrainedLearner
+    model: CalibratedScorer
+    search: pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineRun:
+    """What one run made. `x` has the chosen inputs of all the data set's people."""
+
+    inputs: PredictorInputs
+    stages: pd.DataFrame
+    x: Array
+    rate: float
+    """The share with the outcome, among the people whom the run saw."""
+    tuning: LabelledRows
+    learners: dict[str, TunedLearner]
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    """The steps from a data set's people to calibrated learners.
+
+    With `use_everyone`, learners train on four others to a case in place of the paper's one, and once
+    tuned are trained again on the training and validation people together.
+    """
+
+    cohort: StudyCohort
+    data: DataSet
+    learners: Sequence[Learner]
+    options: Training
+    use_everyone: bool
+
+    def run(self, training: Array, validation: Array, streams: Streams) -> PipelineRun:
+        """Select and train on the people at the positions `training`; tune and calibrate on `validation`."""
+        people = self.data.people
+        ratio = OTHERS_PER_CASE if self.use_everyone else 1
+        sampled = undersample(people.outcome, training, ratio, streams("undersampling"))
+        tuning = undersample(people.outcome, validation, OTHERS_PER_CASE, streams("thinning"))
+        inputs, stages = _select(
+            self.cohort, self.data, people.take(sampled), self.options, streams("funnel")
+        )
+        x = inputs.values(
+            self.cohort.members, self.cohort.history, people.rows, people.ends, self.data.index_time
+        )
+        training_rows, tuning_rows = (LabelledRows(x[who], people.outcome[who]) for who in (sampled, tuning))
+        rate = people.take(np.concatenate([training, validation])).rate()
+        if self.use_everyone:
+            both = np.concatenate([sampled, tuning])
+            all_rows = LabelledRows(x[both], people.outcome[both])
+
+        tuned = {}
+        for learner in self.learners:
+            name = learners.name_of(learner)
+            rng = streams("search", name)
+            trained, search = learners.tune(learner, training_rows, tuning_rows, self.options.search, rng)
+            line = calibrate(trained.scorer.score(x[validation]), people.take(validation), rate)
+            if self.use_everyone:
+                # With the same settings and the same share of cases, the scores keep their scale.
+                trained = learners.train(learner, all_rows, trained.settings, int(rng.integers(2**31)))
+            tuned[name] = TunedLearner(trained, CalibratedScorer(trained.scorer, *line), search)
+        return PipelineRun(inputs, stages, x, rate, tuning_rows, tuned)

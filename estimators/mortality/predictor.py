@@ -1,35 +1,38 @@
-"""A fitted predictor, and the result that holds it."""
+"""A trained predictor, and its risks for new people."""
 
-import html
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from estimators.core.fit import Summary
-from estimators.core.tables import People, Table
-from estimators.mortality.covariates import Covariates
+from estimators.core.tables import Table
+from estimators.mortality.covariates import PersonTerms
+from estimators.mortality.drift import MIN_PEOPLE, DataDifference, ScoredClaims, TrainingSummary
 from estimators.mortality.history import ONLY_KIND, Feature, History
-from estimators.mortality.learners import raw_score
-from estimators.mortality.options import DESIGNS, QUIET_DAYS, YEAR, StudyPeriod
-from sim.core.errors import InputError
+from estimators.mortality.members import Members
+from estimators.mortality.options import QUIET_DAYS, StudyPeriod, day_text
+from estimators.mortality.outcomes import keep_others
+from estimators.mortality.scorers import Scorer
+from sim.core.clock import Clock
+from sim.core.errors import InputError, Option
 from sim.core.spec import Array
 
 MANY_CLAIMS = 1_000
+ROWS_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True)
-class Inputs:
+class PredictorInputs:
     """What the funnel kept: some covariates, then some features of the claims."""
 
-    covariates: Covariates
+    covariates: PersonTerms
     features: tuple[Feature, ...]
 
     @property
     def names(self) -> list[str]:
+        """Each input's name."""
         return [*self.covariates.terms, *map(str, self.features)]
 
     def columns(self) -> list[str]:
@@ -41,125 +44,146 @@ class Inputs:
         }
         return [column for column in needed if needed[column]]
 
-    def values(self, people: People, history: History, rows: Array, ends: Array, index_time: float) -> Array:
+    def values(self, members: Members, history: History, rows: Array, ends: Array, index: float) -> Array:
         """A row for each of `rows`, and a column for each input."""
-        return np.hstack(
-            [self.covariates.at(people, rows, index_time), history.values(self.features, rows, ends)]
-        )
+        covariates = self.covariates.at(members.people, rows, index)
+        return np.hstack([covariates, history.values(self.features, rows, ends)])
 
 
-@dataclass(frozen=True)
-class RiskPredictor:
-    """A classifier, and the line that turns its log-odds into those of the real death rate."""
+@dataclass(frozen=True, eq=False)
+class CalibratedScorer:
+    """A scorer, and the line that turns its scores into log-odds of the outcome."""
 
-    inputs: Inputs
-    classifier: Any
+    scorer: Scorer
     intercept: float
     slope: float
 
-    def risk(self, values: Array) -> Array:
-        return np.asarray(special.expit(self.intercept + self.slope * raw_score(self.classifier, values)))
+    def risk(self, x: Array) -> Array:
+        """The risk for each row of inputs."""
+        scores = [self.scorer.score(x[i : i + ROWS_AT_ONCE]) for i in range(0, len(x), ROWS_AT_ONCE)]
+        return np.asarray(special.expit(self.intercept + self.slope * np.concatenate([[], *scores])))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class MortalityFit:
-    """A predictor of death, and how it did on people whom it was neither trained nor tuned on."""
+class NewPeople(NamedTuple):
+    """New tables, read for a predictor. `rows` are the members who can be scored, and `x` their inputs."""
 
-    learner: str
-    period: StudyPeriod
+    members: Members
+    history: History
     index_time: float
-    predictor: RiskPredictor
-    threshold: float
-    """The risk from which a person is flagged: the death rate, as 0.5 is after balancing."""
-    table: pd.DataFrame
-    """`estimate`, `se`, `low` and `high` of each measure."""
-    calibration: pd.DataFrame
-    importances: pd.Series
-    odds_ratios: pd.DataFrame
-    funnel: pd.DataFrame
-    search: pd.DataFrame
-    sizes: pd.DataFrame
-    left_out: Mapping[str, int]
-    notes: tuple[str, ...]
-    prospective: "MortalityFit | None" = None
-    """Beside a death-anchored fit: the same learner on what is known in advance."""
+    rows: Array
+    x: Array
+    left_out: dict[str, int]
 
-    @property
-    def metrics(self) -> dict[str, float]:
-        """Each measure on the test people, such as `auc`, `balanced_accuracy` and `brier`."""
-        return {str(name): float(value) for name, value in self.table["estimate"].items()}
 
-    def predict(
-        self, events: pd.DataFrame, people: pd.DataFrame, index_time: float | None = None
-    ) -> pd.Series:
-        """Each person's risk of dying in the target year, if alive at its start, by id.
+@dataclass(frozen=True, eq=False)
+class RiskPredictor:
+    """All that is needed to score new people, and to tell whether they resemble those of training."""
 
-        The windows end at `index_time`, which is the fit's unless given. The risk is NaN for whoever
-        lacks a covariate, was not followed through the windows, or died before they ended.
-        """
-        if self.period.design == "death_anchored":
+    period: StudyPeriod
+    inputs: PredictorInputs
+    model: CalibratedScorer
+    importances: Array
+    typical_contributions: Array
+    """What each input adds to the score of an average member."""
+    training: TrainingSummary
+
+    def _check_claims_cover(self, history: History, index: float, clock: Clock) -> None:
+        # A few people may well have no claim in the windows. A whole extract that has none is of other dates.
+        if len(history) < MANY_CLAIMS:
+            return
+        opens = self.period.window_start(index)
+        first, last = history.span
+        if first > opens + QUIET_DAYS or last < index - QUIET_DAYS:
+            days = [day_text(clock, np.floor(time)) for time in (opens, index, first, last)]
             raise InputError(
-                "A death-anchored fit needs the date of death. Score with its `prospective` fit."
+                "The windows run from {} to {}, and the claims from {} to {}.".format(*days),
+                f"Give an {Option('index_time')} whose windows the claims cover.",
             )
-        given = StudyPeriod.parse({"index_time": index_time}).index_time
-        index, inputs = self.index_time if given is None else given, self.predictor.inputs
-        table, given_people = Table("events", events), Table("people", people)
-        # People who are still covered need no exit.
-        still_covered = "exit" not in given_people and "died" not in given_people
-        scored = People.read(people.assign(exit=np.finfo(float).max) if still_covered else people)
-        for column in inputs.columns() if len(table) else ():
-            table.column(column)
-        opens = index - self.period.follow_up * YEAR
-        followed = scored.entry <= opens
-        if scored.exit is not None:
-            followed &= scored.exit >= np.where(scored.died, index, index - 1)
+
+    def read(self, events: pd.DataFrame, people: pd.DataFrame, index: float, clock: Clock) -> NewPeople:
+        """The inputs of those who are alive and were covered through the windows that end at `index`."""
+        if self.period.design == "death_anchored":
+            raise InputError("A death-anchored fit needs the date of death.", "Use its `prospective` fit.")
+        table = Table("events", events)
+        if len(table):
+            for column in self.inputs.columns():
+                table.column(column)
+        members = Members.read(people)
+        opens = self.period.window_start(index)
+        entry, exit = members.cover_at(index)
+        followed, left_out = keep_others(
+            np.ones(len(members), bool),
+            {
+                "people who died before the index date": members.death < index,
+                "people who left before the index date": exit < index - 1,
+                "people who entered after the window opened": entry > opens,
+            },
+        )
         if not followed.any():
             raise InputError(
-                f"Nobody is followed from day {opens:g} to day {index:g}. Give another index_time."
+                f"Nobody is followed from {day_text(clock, opens)} to {day_text(clock, index)}.",
+                f"Give another {Option('index_time')}, or files that cover those days.",
             )
-        history, risk = History.read(events, scored), np.full(len(scored), np.nan)
-        # A few people may well have no claim in the windows. A whole extract that has none is of other dates.
-        if len(history.time) >= MANY_CLAIMS:
-            first, last = history.span
-            if first > opens + QUIET_DAYS or last < index - QUIET_DAYS:
-                raise InputError(
-                    f"The windows run from day {opens:g} to {index:g}, and the claims from {first:g} to "
-                    f"{last:g}. Give an index_time whose windows the claims cover."
-                )
-        if len(rows := np.flatnonzero(followed & inputs.covariates.complete(scored.table))):
-            risk[rows] = self.predictor.risk(
-                inputs.values(scored, history, rows, np.full(len(rows), index), index)
-            )
-        return pd.Series(risk, scored.ids, name="risk")
+        complete = self.inputs.covariates.complete(members.people.table)
+        scored, incomplete = keep_others(followed, {"people with a missing covariate": ~complete})
+        history = History.read(events, members)
+        self._check_claims_cover(history, index, clock)
+        rows = np.flatnonzero(scored)
+        x = self.inputs.values(members, history, rows, np.full(len(rows), index), index)
+        return NewPeople(members, history, index, rows, x, left_out | incomplete)
 
-    def remarks(self) -> list[str]:
-        """All that a reader of the measures should be told."""
-        remarks = [f"Left out: {count:,} {reason}." for reason, count in self.left_out.items()]
-        if (deaths := self.sizes["deaths"]["test"]) < 30:
-            remarks.append(f"The test people had only {deaths} deaths, so the measures are rough.")
-        if self.period.design == "death_anchored":
-            remarks.append("DEATH-ANCHORED windows use the date of death. No real prediction can do as well.")
-        return [*remarks, *self.notes]
+    def differences(self, new: NewPeople) -> list[DataDifference]:
+        """The ways in which the new data are unlike those of training."""
+        if not len(new.rows):
+            return []
+        features = self.inputs.features
+        claims = ScoredClaims(new.x, *new.history.by_month(new.rows, new.index_time, self.period.follow_up))
+        of_features = pd.Series(self.importances[len(self.inputs.covariates.terms) :])
+        of_kinds = of_features.groupby([feature.kind for feature in features]).sum()
+        return [
+            *self.training.unseen_kinds(claims),
+            *self.training.late_claims(claims, of_kinds),
+            *self.training.shifted_features(claims, features, self.importances),
+            *self.training.implausible_covariates(claims, self.inputs.covariates.terms),
+        ]
 
-    def heading(self) -> str:
-        start, test = self.index_time + self.period.distance * YEAR, self.sizes.loc["test"]
-        return (
-            f"{DESIGNS[self.period.design]} {self.learner}: death in days {start:g} to {start + YEAR:g} from "
-            f"{self.period.follow_up * YEAR:,} days of claims, tested on {test['people']:,} people "
-            f"({test['deaths']:,} deaths)"
-        )
+    def compare_with_training(self, new: NewPeople, accept: bool) -> list[str]:
+        """Warnings of the differences. One that would make the risks wrong is refused, unless `accept`."""
+        differences = self.differences(new)
+        serious = [difference for difference in differences if difference.serious]
+        if serious and not accept:
+            anyway = f"If the difference is real, give {Option('accept_differences', True)}."
+            raise InputError(serious[0].text, f"{serious[0].remedy} {anyway}")
+        return [difference.text for difference in differences]
 
-    def _shown(self) -> pd.DataFrame:
-        beside = {"prospective": self.prospective.table["estimate"]} if self.prospective else {}
-        return self.table.assign(**beside).rename_axis(None)
+    def about_comparison(self, new: NewPeople) -> str:
+        """A sentence on how far the new data could be compared with those of training."""
+        if len(new.rows) < MIN_PEOPLE:
+            return f"With under {MIN_PEOPLE} people, claims that are missing or late cannot be noticed."
+        return "The kinds of claim, the latest months' claims and every input were compared with training's."
 
-    def summary(self) -> Summary:
-        """The fit as text."""
-        table = self._shown().to_string(float_format="{:.3f}".format, na_rep="-")
-        return Summary("\n".join([self.heading(), "", table, "", *self.remarks()]))
+    def reasons(self, x: Array, count: int) -> pd.DataFrame:
+        """The inputs that most raise each row's score above an average member's, and their values."""
+        names = self.inputs.names
+        chosen = np.full((len(x), count), -1)
+        for first in range(0, len(x), ROWS_AT_ONCE):
+            part = slice(first, first + ROWS_AT_ONCE)
+            raised = self.model.scorer.contributions(x[part]) - self.typical_contributions
+            rows = np.arange(len(raised))
+            for rank in range(count):
+                best = raised.argmax(axis=1)
+                chosen[part, rank] = np.where(raised[rows, best] > 0, best, -1)
+                raised[rows, best] = 0
+        columns = {}
+        for rank, inputs in enumerate(chosen.T, start=1):
+            values = x[np.arange(len(x)), inputs].astype(float).round(2)
+            columns[f"reason_{rank}"] = pd.Categorical.from_codes(inputs, names)
+            columns[f"value_{rank}"] = np.where(inputs >= 0, values, np.nan)
+        return pd.DataFrame(columns)
 
-    def __repr__(self) -> str:
-        return f"<MortalityFit: {self.heading()}; AUC {self.metrics['auc']:.3f}>"
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self.summary())}</pre>"
+    def table(self, new: NewPeople, reasons: int = 0) -> pd.DataFrame:
+        """By id: `risk` and so many reasons, which are empty for whoever could not be scored."""
+        table = self.reasons(new.x, reasons) if reasons else pd.DataFrame(index=range(len(new.x)))
+        table.insert(0, "risk", self.model.risk(new.x))
+        everyone = table.set_axis(new.rows).reindex(range(len(new.members)))
+        return everyone.set_axis(new.members.people.ids)

@@ -56,7 +56,7 @@ def worst(
 def _predicted_over_observed(predictions: Predictions, validation_people: int) -> WithError:
     """The split is stratified by death, so the ratio's error is that of the risks within each outcome."""
     risk = predictions.risk
-    died = predictions.died
+    died = predictions.outcome
     weights = predictions.weights
     within_outcome = risk - np.where(died, risk[died].mean(), risk[~died].mean())
     sd = np.std(weights * within_outcome) / weights.mean()

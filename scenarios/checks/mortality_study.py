@@ -10,10 +10,10 @@ import pandas as pd
 from pydantic import Field
 
 from estimators.mmmpp.options import MAX_FITTED_STATES
-from estimators.mortality.cohort import StudyCohort
+from estimators.mortality.cohort import TEST, TRAINING, StudyCohort
 from estimators.mortality.estimator import MortalityComparison, compare, paper_periods
 from estimators.mortality.metrics import Predictions
-from estimators.mortality.options import DESIGNS, Key, Learning
+from estimators.mortality.options import DESIGNS, PAPER_SPLIT, Key, Learning
 from scenarios.checks import mortality, mortality_truth
 from scenarios.checks.check import Check
 from scenarios.checks.mortality import PaperPattern
@@ -27,7 +27,6 @@ from sim.models.claims.cohort import CohortModel
 
 # Further states are often close to one another, and take several times as long to fit.
 USUAL_STATES = 4
-TRAINING, TEST = 0, 2
 KEY_COLUMNS = ["design", "follow_up", "distance"]
 
 
@@ -80,13 +79,12 @@ class MortalityStudy:
     ) -> "MortalityStudy":
         """Train and score every predictor. Those of `simulated` beyond `design.people` are tested."""
         share = design.people / len(simulated.people)
-        training = share * options.split[0]
-        validation = share * options.split[1]
+        training, validation, _ = (share * part for part in options.split or PAPER_SPLIT)
         options = options.replace(split=(training, validation, 1 - training - validation))
-        on_step("Training the learners")
-        cohort = StudyCohort.read(simulated.events, simulated.people, options, streams)
+        # Every simulated death is reported at once.
+        cohort = StudyCohort.read(simulated.events, simulated.people, options, streams, complete_until=np.inf)
         periods = paper_periods(cohort, years, list(DESIGNS))
-        comparison = compare(cohort, periods, options.learner, options, streams, workers)
+        comparison = compare(cohort, periods, options.learner, options, streams, workers, on_step)
         study = cls(model, design, simulated, comparison)
         if hidden_states:
             on_step("Fitting the hidden-state model")

@@ -111,7 +111,7 @@ def test_categories_in_any_order_equal_text():
     [
         (("z", 1, "drug", "1", 1.0), "this 'id' is not in people"),
         (("a", 1, None, "1", 1.0), "row 0: 'kind' is empty"),
-        (("a", 1, "drug", "1", -1e60), "'cost' is over the limit"),
+        (("a", 1, "drug", "1", -1e20), "'cost' is over 1e"),
         (("a", None, "drug", "1", 1.0), "'time' is empty"),
         (("a", 1, "drug", "1", "free"), r"'cost' is not a number \(free\)"),
     ],

@@ -10,9 +10,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
+from estimators.mortality import learners
 from estimators.mortality.cohort import StudyCohort
 from estimators.mortality.estimator import compare_mortality, fit_mortality
-from estimators.mortality.options import StudyPeriod, Training
+from estimators.mortality.options import PAPER_SPLIT, StudyPeriod, Training
 from sim.core.errors import InputError
 from sim.core.streams import Streams
 
@@ -44,12 +45,15 @@ def cohort(n=6000, effect=1.0, seed=0):
 
 def fit(events=None, people=None, **options):
     events, people = cohort()[0] if events is None else events, cohort()[1] if people is None else people
-    return fit_mortality(events, people, **{"learner": "logistic", "rng": 1} | options)
+    return fit_mortality(events, people, **{"learner": "logistic", "split": PAPER_SPLIT, "rng": 1} | options)
 
 
 @pytest.mark.parametrize("learner", ["logistic", "forest", "xgboost"])
-def test_each_learner_finds_the_true_risk_of_new_people(learner):
-    result = fit(index_time=730, follow_up=1, distance=0, learner=learner)
+@pytest.mark.parametrize("split", [None, PAPER_SPLIT])
+def test_each_learner_finds_the_true_risk_of_new_people(learner, split):
+    result = fit(
+        index_time=730, learner=learner, split=split, folds=None if split else 2, repeats=None if split else 1
+    )
     events, people, truth = cohort(seed=1)
     risk = result.predict(events, people[["id", "sex"]])
     assert isinstance(result.metrics["auc"], float)
@@ -120,7 +124,7 @@ def test_leavers_are_not_survivors_and_do_not_inflate_the_risk():
     left = leaves < people["exit"] - 1
     people = people.assign(exit=np.where(left, leaves, people["exit"]), died=people["died"] & ~left)
     result = fit(events, people, index_time=730)
-    assert result.left_out["people who left during the target year"] == left.sum()
+    assert result.left_out["people who left during the target period"] == left.sum()
     # Counting them as survivors would give 0.75 of the true risk, and only dropping them 1.4.
     assert result.predict(events, people).mean() == pytest.approx(risk.mean(), rel=0.08)
     assert result.metrics["death_rate"] == pytest.approx(risk.mean(), rel=0.08)
@@ -135,16 +139,15 @@ def test_who_is_in_a_data_set():
     ).assign(id=range(-9, 0))  # fmt: skip
     everyone = pd.concat([odd, people.assign(entry=0).astype({"died": int})])
     data = StudyCohort.read(events, everyone, Training(), Streams(1)).data_set(StudyPeriod(), Streams(1))
-    parts = (data.training, data.validation, data.test)
     assert data.index_time == 730
-    assert {r: d for part in parts for r, d in zip(part.rows, part.died, strict=True) if r < 9} == {
+    assert {r: d for r, d in zip(data.people.rows, data.people.outcome, strict=True) if r < 9} == {
         1: True, 2: False, 3: False, 6: False
     }  # fmt: skip
     late = (events["time"].to_numpy() > people["exit"].to_numpy()[events["id"]]).sum()
     assert list(data.left_out.values()) == [1, 1, 1, 1, 1, late]
 
 
-def test_scoring_takes_unseen_kinds_and_people_without_claims():
+def test_scoring_takes_unseen_codes_and_people_without_claims():
     result = fit()
     people = pd.DataFrame(
         {
@@ -155,11 +158,12 @@ def test_scoring_takes_unseen_kinds_and_people_without_claims():
         }
     )
     events = pd.DataFrame(
-        {"id": ["b", "c"], "time": 500, "kind": ["new", "drug"], "code": ["x", "0042"], "cost": 20}
+        {"id": ["b", "c"], "time": 500, "kind": ["drug", "drug"], "code": ["x", "0042"], "cost": 20}
     )
     risk = result.predict(events, people)
     assert list(risk.isna()) == [False] * 3 + [True] * 3
-    assert risk["c"] > 2 * risk["a"] == 2 * risk["b"]
+    assert risk["c"] > 2 * risk["b"]
+    assert result.predict(events.assign(code=[None, "0042"]), people)["b"] == risk["b"]
     assert result.predict(events[:0], people)["c"] == risk["a"]
     later = result.predict(events.assign(time=1500), people[["id", "sex"]], index_time=1730)
     assert later["c"] == risk["c"]
@@ -195,14 +199,12 @@ def test_the_random_search_keeps_its_best_candidate(learner):
     assert search["validation_auc"][search["chosen"]].item() == search["validation_auc"].max()
 
 
-def test_unfit_columns_are_passed_over_and_named():
-    people = cohort()[1]
-    more = people.assign(
-        name="n" + people["id"].astype(str), plan="A", cause=people["sex"].where(people["died"])
-    )
-    result = fit(people=more)
+def test_only_the_default_covariates_are_used_unless_others_are_named():
+    events, people, _ = cohort()
+    all_years = events.groupby("id").size().reindex(people["id"], fill_value=0).to_numpy()
+    result = fit(people=people.assign(total=all_years, hardship=0))
     assert result.metrics == fit().metrics
-    assert "name (too many levels), plan (the same for all), cause (often empty)" in result.summary()
+    assert "total (not named), hardship (the same for all)" in result.summary()
 
 
 @pytest.mark.parametrize(
@@ -210,10 +212,10 @@ def test_unfit_columns_are_passed_over_and_named():
     [
         ({"index_time": 300}, {}, r"starts on day -65, before the data do \(day 0\).*365 or later"),
         ({"follow_up": 3, "index_time": 730}, {"entry": -5000}, r"before the data do \(day 0\)"),
-        ({"index_time": 800}, {}, "target year ends on day 1165, after the data do"),
+        ({"index_time": 800}, {}, "target period ends on day 1165, after the data do"),
         ({"index_time": 1500}, {"exit": lambda p: p["exit"] + 900}, "after the claims do"),
-        ({"index_time": 365}, {}, "The 0 deaths in the target year .* too few"),
-        ({}, {"died": lambda p: p["id"] < 14}, "14 deaths are too few"),
+        ({"index_time": 365}, {}, "The 0 deaths in the target period .* too few"),
+        ({}, {"died": lambda p: p["id"] < 14}, r"The \d deaths .* too few"),
         ({}, {"status": lambda p: np.where(p["died"], "dead", "alive")}, "'status' gives away"),
         ({}, {"years": lambda p: p["exit"] / 365}, "'years' gives away"),
         ({}, {"died_on": lambda p: p["exit"] * p["died"]}, "'died_on' gives away"),
@@ -225,7 +227,7 @@ def test_unfit_columns_are_passed_over_and_named():
         ),
         ({"covariates": "sex + exit"}, {}, "'exit' is the outcome"),
         ({}, {"x": lambda p: p["id"].where(p["id"] != 3, np.inf)}, "row 3: 'x' is not a number"),
-        ({}, {"x": lambda p: p["id"] * 1e60}, "'x' has no value below"),
+        ({}, {"x": lambda p: p["id"] * 1e20}, "'x' has no value below"),
         ({"covariates": "sx"}, {}, "Did you mean 'sex'"),
         ({"learner": "xgb"}, {}, "Did you mean 'xgboost'"),
         ({"learner": LogisticRegression}, {}, "an instance"),
@@ -235,18 +237,50 @@ def test_unfit_columns_are_passed_over_and_named():
     ],
 )
 def test_bad_input_gets_a_message(options, columns, message):
+    people = cohort()[1].assign(**columns)
+    named = " + ".join(people.columns.difference(["id", "entry", "exit", "died"]))
     with pytest.raises(InputError, match=message):
-        fit(people=cohort()[1].assign(**columns), **options)
+        fit(people=people, **{"covariates": named} | options)
 
 
 def test_a_level_held_only_by_somebody_who_is_left_out_does_no_harm():
     people = cohort()[1]
     odd = people["id"] == 5
     people = people.assign(sex=people["sex"].mask(odd, "X"), weight=(people["id"] % 7).mask(odd))
-    assert fit(people=people).left_out["people with a missing covariate"] == 1
+    assert fit(people=people, covariates="sex + weight").left_out["people with a missing covariate"] == 1
 
 
 def test_a_date_of_enrolment_is_not_taken_for_hindsight():
     events, people, _ = cohort()
     entry = -5 * people["id"]
-    assert fit(events, people.assign(entry=entry, joined=entry // 365), index_time=730).metrics["auc"] > 0.6
+    people = people.assign(entry=entry, joined=entry // 365)
+    assert fit(events, people, index_time=730, covariates="joined").metrics["auc"] > 0.6
+
+
+def test_small_cohorts_are_cross_validated_and_the_predictor_learns_from_everyone(monkeypatch):
+    events, people, _ = cohort(3000)
+    trained = []
+    train = learners.train
+
+    def recording(learner, rows, *others):
+        trained.append(rows.outcome.sum())
+        return train(learner, rows, *others)
+
+    monkeypatch.setattr(learners, "train", recording)
+    result = fit(events, people, split=None)
+    deaths = people["died"].sum()
+    assert (result.folds, result.repeats) == (5, 3)
+    assert list(result.sizes.loc["test"]) == [3000, deaths]
+    assert trained[-1] == deaths
+    assert max(trained[:-2]) <= 0.8 * deaths + 2
+    assert fit(*cohort(25_000)[:2], split=None).folds == 0
+
+
+def test_cross_validation_covers_the_selection_of_features():
+    # Were the best of 150 useless kinds chosen on everyone, they would seem to predict.
+    events, people, _ = cohort(1500, effect=0)
+    events = events[events["kind"] == "drug"].assign(kind=lambda drugs: drugs["code"].astype(int) // 2)
+    auc = fit(
+        events.drop(columns="code"), people, split=None, index_time=730, features=8, repeats=2
+    ).table.loc["auc"]
+    assert abs(auc["estimate"] - 0.5) < 2 * auc["se"]

@@ -8,6 +8,7 @@ import pytest
 import scenarios
 from estimators.mortality import pipeline
 from estimators.mortality.cohort import StudyCohort
+from estimators.mortality.metrics import Predictions
 from run_scenario import main
 from scenarios.checks import mortality, mortality_truth
 from scenarios.checks.check import judge
@@ -155,9 +156,7 @@ def test_each_departure_from_the_pattern_fails_its_own_check(change, name):
 
 def test_trees_that_trail_fail():
     died = np.arange(1000) < 100
-    good, poor = (
-        pipeline.Predictions(1.0 * risk, died, np.ones(1000), 0.5) for risk in (died, np.arange(1000) < 50)
-    )
+    good, poor = (Predictions(1.0 * risk, died, np.ones(1000), 0.5) for risk in (died, np.arange(1000) < 50))
     scored = {("death_anchored", 1, 0): {"logistic": good, "forest": poor, "xgboost": good}}
     assert list(judge(mortality.trees_lead(scored))["passed"]) == [False, True]
 
@@ -189,7 +188,19 @@ def test_the_command_fits_dated_files_and_shows_no_id(tmp_path):
         )
     files = [str(tmp_path / "events.csv"), "--people", str(tmp_path / "people.csv")]
     with pytest.raises(SystemExit) as exit:
-        main(["fit", "mortality", *files, "--index-time", "2013-01-01", "--out", str(tmp_path / "out")])
+        main(
+            [
+                "fit",
+                "mortality",
+                *files,
+                "--index-time",
+                "2013-01-01",
+                "--set",
+                "fit.repeats=1",
+                "--out",
+                str(tmp_path / "out"),
+            ]
+        )
     assert not exit.value.code
     summary = json.loads((tmp_path / "out" / "summary.json").read_text("utf-8"))
     assert summary["index_time"] == 366

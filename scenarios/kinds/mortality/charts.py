@@ -1,12 +1,10 @@
 """The figures of a mortality report. `results` is the table of results.csv."""
 
-from collections.abc import Mapping
-
 import pandas as pd
 
 from estimators.mortality.options import DESIGNS, LEARNERS, WindowDesign
 from scenarios.checks.mortality import CEILINGS, PREDICTORS
-from scenarios.report.charts import GREY, INK, Axis, Chart, Line, Mark, Points, Rule
+from scenarios.report.charts import INK, Axis, Chart, Line, Mark, Points
 
 DISTANCE = Axis("Time distance (years)", whole=True)
 
@@ -17,18 +15,17 @@ def _shared_axis(label: str, rows: pd.DataFrame) -> Axis:
     return Axis(label, limits=limits, format=".0%")
 
 
-def _with_intervals(name: str, x: pd.Series, y: pd.Series, table: pd.DataFrame) -> Points:
+def _with_intervals(name: str, rows: pd.DataFrame) -> Points:
     series = list(PREDICTORS).index(name)
     return Points(
-        x,
-        y,
-        low=table["low"],
-        high=table["high"],
+        rows["distance"],
+        rows["estimate"],
+        low=rows["low"],
+        high=rows["high"],
         joined=True,
         symbol=series,
         colour=series,
         label=PREDICTORS[name],
-        people=table.get("people"),
     )
 
 
@@ -44,7 +41,7 @@ def both_designs(results: pd.DataFrame) -> list[Chart]:
                 label = PREDICTORS[name]
                 marks.append(Line(line["distance"], line["estimate"], dash="dashed", colour=INK, label=label))
             else:
-                marks.append(_with_intervals(name, line["distance"], line["estimate"], line))
+                marks.append(_with_intervals(name, line))
         panels.append(Chart(title, DISTANCE, _shared_axis("Balanced accuracy", rows), marks, height=3.3))
     return panels
 
@@ -68,12 +65,3 @@ def by_follow_up(results: pd.DataFrame, measure: str, label: str, design: Window
         title = f"{PREDICTORS[name]}, {DESIGNS[design].lower()}"
         panels.append(Chart(title, DISTANCE, _shared_axis(label, rows), marks, height=2.7))
     return panels
-
-
-def calibration(tables: Mapping[str, pd.DataFrame]) -> Chart:
-    """Observed against predicted risk, for each predictor."""
-    marks: list[Mark] = [Rule(colour=GREY)]
-    for name, table in tables.items():
-        marks.append(_with_intervals(name, table["predicted"], table["observed"], table))
-    x = Axis("Predicted risk", format=".0%")
-    return Chart("", x, Axis("Observed risk", format=".0%"), marks, height=3.4)

@@ -4,33 +4,19 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from estimators.mortality.options import DESIGNS, LEARNERS
-from estimators.mortality.pipeline import DataSetFits
+from estimators.mortality.options import DESIGNS, LEARNERS, day_text
+from estimators.mortality.result import MortalityFit
+from estimators.mortality.trials import DataSetFits
 from scenarios.checks.mortality import PREDICTORS
 from scenarios.checks.mortality_study import CodesFound, MortalityStudy
 from scenarios.kinds.mortality import charts
-from scenarios.report import numbers
+from scenarios.report import numbers, risks
 from scenarios.report.outcome import Figure, Grid, KeyFigure, Section
 from scenarios.report.prose import Prose
 
 prose = Prose(__file__)
 
 TOP_FEATURES = 10
-MEASURES = {
-    "balanced_accuracy": ("Balanced accuracy", ".1%"),
-    "sensitivity": ("Sensitivity", ".1%"),
-    "specificity": ("Specificity", ".1%"),
-    "ppv": ("PPV", ".1%"),
-    "npv": ("NPV", ".1%"),
-    "f1": ("F1", ".1%"),
-    "auc": ("AUC", ".3f"),
-    "brier": ("Brier score", ".3f"),
-    "mean_risk": ("Mean predicted risk", ".1%"),
-    "death_rate": ("Observed risk", ".1%"),
-    "calibration_ratio": ("Predicted / observed", ".2f"),
-    "calibration_slope": ("Calibration slope", ".2f"),
-}
-"""Each measure's name and format."""
 PAPER_FIGURES = {"balanced_accuracy": 2, "sensitivity": 3, "specificity": 4}
 
 
@@ -40,32 +26,23 @@ def measures(results: pd.DataFrame, trial: DataSetFits, folded: bool = False) ->
     rows = results.query(
         "design == @period.design and follow_up == @period.follow_up and distance == @period.distance"
     )
-    table = {"Measure": [name for name, _ in MEASURES.values()]}
-    for learner, found in rows.set_index("measure").groupby("learner", sort=False):
-        cells = [numbers.interval(found.loc[measure], spec) for measure, (_, spec) in MEASURES.items()]
-        table[PREDICTORS[learner]] = cells
-    test = trial.data.sizes().loc["test"]
-    caption = prose("measures_caption", design=DESIGNS[period.design], period=period, test=test)
-    return Grid(caption, pd.DataFrame(table), folded=folded)
+    tables = {
+        PREDICTORS[name]: found for name, found in rows.set_index("measure").groupby("learner", sort=False)
+    }
+    caption = prose("measures_caption", design=DESIGNS[period.design], fit=trial.best())
+    return risks.measures_grid(caption, tables, folded)
 
 
-def key_figures(trial: DataSetFits, anchored: DataSetFits) -> list[KeyFigure]:
-    """The best learner's prospective accuracy, beside its death-anchored one."""
+def key_figures(trial: DataSetFits, anchored: DataSetFits | None) -> list[KeyFigure]:
+    """The best learner's prospective accuracy, beside any death-anchored one."""
     fit = trial.best()
     accuracy = fit.table.loc["balanced_accuracy"]
-    auc = fit.table.loc["auc"]
-    claimed = anchored.fits[fit.learner].metrics["balanced_accuracy"]
-    observed = f"{numbers.percent(fit.metrics['death_rate'])} observed"
-    return [
-        KeyFigure(
-            "Balanced accuracy",
-            numbers.percent(accuracy.estimate, 0),
-            numbers.span(accuracy.low, accuracy.high, ".0%"),
-        ),
-        KeyFigure("Death-anchored", numbers.percent(claimed, 0), "needs hindsight"),
-        KeyFigure("AUC", numbers.number(auc.estimate, ".3f"), numbers.span(auc.low, auc.high, ".3f")),
-        KeyFigure("Mean predicted risk", numbers.percent(fit.metrics["mean_risk"]), observed),
-    ]
+    interval = numbers.span(accuracy.low, accuracy.high, ".0%")
+    figures = [KeyFigure("Balanced accuracy", numbers.percent(accuracy.estimate, 0), interval)]
+    if anchored:
+        claimed = anchored.fits[fit.learner].metrics["balanced_accuracy"]
+        figures.append(KeyFigure("Death-anchored", numbers.percent(claimed, 0), "needs hindsight"))
+    return [*figures, *risks.key_figures(fit.validation)]
 
 
 def flagging(trial: DataSetFits) -> str:
@@ -78,17 +55,34 @@ def periods_section(results: pd.DataFrame) -> Section:
     """The paper's figures 2 to 4, for both designs."""
     blocks: list[str | Figure] = [prose("about_periods")]
     for measure, number in PAPER_FIGURES.items():
-        name = MEASURES[measure][0]
-        for design, title in reversed(DESIGNS.items()):
-            caption = prose("paper_caption", design=title, measure=name, figure=number)
+        name = risks.MEASURES[measure].name
+        for design in reversed(results["design"].unique()):
+            caption = prose("paper_caption", design=DESIGNS[design], measure=name, figure=number)
             blocks.append(Figure(caption, charts.by_follow_up(results, measure, name, design)))
     return Section("Follow-up and time distance", blocks)
 
 
-def calibration_section(tables: Mapping[str, pd.DataFrame]) -> Section:
+def calibration_section(tables: Mapping[str, pd.DataFrame], fit: MortalityFit) -> Section:
     """Whether the risks can be taken at face value."""
-    figure = Figure(prose("calibration_caption"), [charts.calibration(tables)])
-    return Section("Can the risks be taken at face value?", [prose("about_calibration"), figure])
+    figure = risks.calibration_figure({PREDICTORS[name]: table for name, table in tables.items()})
+    return Section("Can the risks be taken at face value?", [prose("about_calibration", fit=fit), figure])
+
+
+def later_year_section(fit: MortalityFit) -> Section:
+    """The measures on a later period than that of training."""
+    title = "Does it hold in a later year?"
+    later = fit.later_year
+    if later is None:
+        return Section(title, [prose("no_later_year")])
+    text = prose(
+        "later_year",
+        trained=day_text(fit.clock, later.trained_at),
+        tested=day_text(fit.clock, later.tested_at),
+        is_kept=later.trained_at == fit.index_time,
+        table=later.table,
+    )
+    tables = {"The same year": fit.table, "A later year": later.table}
+    return Section(title, [text, risks.measures_grid(PREDICTORS[fit.learner], tables, folded=True)])
 
 
 def features(trial: DataSetFits) -> pd.DataFrame:
@@ -127,10 +121,13 @@ def features_section(trial: DataSetFits, anchored: DataSetFits | None) -> Sectio
     return Section("What the predictions rest on", blocks)
 
 
-def sizes(trial: DataSetFits) -> Grid:
+def sizes(fit: MortalityFit) -> str | Grid:
     """Who went where."""
-    table = trial.data.sizes().reset_index().set_axis(["Part", "People", "Deaths"], axis=1)
-    return Grid("The split, before the training survivors are undersampled", table)
+    if fit.folds:
+        return prose("about_folds", fit=fit)
+    headings = ["Part", "People", fit.period.outcome.cases.capitalize()]
+    table = fit.sizes.reset_index().set_axis(headings, axis=1)
+    return Grid("The split, before the training people are undersampled", table)
 
 
 def designs_section(study: MortalityStudy, trial: DataSetFits, anchored: DataSetFits) -> Section:

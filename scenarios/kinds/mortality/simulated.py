@@ -5,7 +5,7 @@ from typing import Literal, Self
 import pandas as pd
 from pydantic import Field, model_validator
 
-from estimators.mortality.options import FollowUp, Learning
+from estimators.mortality.options import FollowUpYears, Learning
 from scenarios.checks.mortality import PREDICTORS, PaperPattern
 from scenarios.checks.mortality_study import HiddenStates, MortalityStudy
 from scenarios.execution.runner import Runner
@@ -30,7 +30,7 @@ class MortalityScenario(Scenario):
     """The true model of the claims and deaths."""
     cohort: CohortDesign = Field(default_factory=lambda: CohortDesign(people=20_000))
     """Who is followed and for how long, without interventions. By default 20,000 people."""
-    years: FollowUp | None = None
+    years: FollowUpYears | None = None
     """The largest sum of follow-up and distance, in years. By default as many as fit, up to 5."""
     further_test_people: int = Field(0, ge=0, le=MAX_PEOPLE)
     """People who are simulated beyond `cohort.people`, and join the test people."""
@@ -46,6 +46,9 @@ class MortalityScenario(Scenario):
         self.cohort.check(self.model)
         if not any(rate.base for rate in self.model.death.values()):
             raise InputError("nobody dies in it.", "Give it `death` rates.", key="model")
+        if self.fit.folds or self.fit.repeats:
+            problem = "the ceiling is worked out for the test people of a split."
+            raise InputError(problem, "Use `further_test_people` in place of cross-validation.", key="fit")
         if self.cohort.interventions:
             problem = "the true model would no longer be the ceiling."
             raise InputError(problem, "Remove them.", key="cohort.interventions")
@@ -99,7 +102,7 @@ class MortalityScenario(Scenario):
         sections = [
             report.designs_section(study, trial, anchored),
             report.periods_section(study.results),
-            report.calibration_section(study.calibration()),
+            report.calibration_section(study.calibration(), fit),
             report.features_section(trial, anchored),
         ]
         if len(codes.times_kept):
@@ -111,7 +114,7 @@ class MortalityScenario(Scenario):
             death_rate=study.death_rate(),
             further=self.further_test_people,
         )
-        sections.append(Section("The cohort", [about_cohort, report.sizes(trial), *fit.remarks()]))
+        sections.append(Section("The cohort", [about_cohort, report.sizes(fit), *fit.remarks()]))
         return Outcome(
             answer,
             study.results,

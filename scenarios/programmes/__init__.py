@@ -1,0 +1,1 @@
+"""A programme with limited places, run inside a simulated cohort, and what evaluations of it would find."""

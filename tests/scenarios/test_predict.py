@@ -1,0 +1,215 @@
+"""`truthbed fit mortality` and `truthbed predict`, on dated files."""
+
+import json
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import scenarios
+from estimators import predict_claims, predict_survival
+from run_scenario import main
+from sim import simulate_cohort
+from sim.models import CohortModel
+
+START = pd.Timestamp("2019-01-01")
+MODEL = CohortModel.parse(
+    {
+        "states": ["well", "ill"],
+        "initial": [0.85, 0.15],
+        "per": 365,
+        "rates": "kind",
+        "transitions": {"well": {"ill": 0.08}, "ill": {"well": 0.1}},
+        "death": [0.03, 0.35],
+        "shared": {"death": {"I(age - 80)": 0.05}},
+        "steps": {"age": 365},
+        "marks": {
+            "kind": {"family": "categorical", "probabilities": {"visit": [2, 5], "admission": [0.1, 1.5]}}
+        },
+        "population": {"age": {"uniform": [70, 85], "whole": True}, "male": {"bernoulli": 0.4}},
+    }
+)
+QUICK = ("--learner", "logistic", "--set", "fit.split=[0.7, 0.2, 0.1]")
+
+
+@cache
+def extract(seed, size=8000):
+    """Three years of claims, and people whose cover is not ended by their death."""
+    cohort = simulate_cohort(MODEL, people=size, follow_up=1095, whole_days=True, rng=seed)
+    events = cohort.events.assign(time=START + pd.to_timedelta(cohort.events["time"], "D"))
+    people = cohort.people.assign(entry=START, exit=START + pd.Timedelta(days=1095))
+    death = START + pd.to_timedelta(cohort.people["exit"].where(people.pop("died") == 1), "D")
+    return events, people.assign(death=death)
+
+
+def command(folder, words, tables, *options, status=0):
+    tables[0].to_parquet(folder / "records.parquet")
+    tables[1].to_csv(folder / "people.csv", index=False)
+    files = [folder / "records.parquet", "--people", folder / "people.csv", "--out", folder / "out"]
+    with pytest.raises(SystemExit) as exit:
+        main([str(word) for word in (*words, *files, "--overwrite", *options)])
+    assert exit.value.code == status
+    return None if status else json.loads((folder / "out" / "summary.json").read_text("utf-8"))
+
+
+def predictions(folder):
+    return pd.read_csv(folder / "out" / "predictions.csv", index_col="id")
+
+
+def death_rate(people, start):
+    alive = people[~(people["death"] < start)]
+    return (alive["death"] < pd.Timestamp(start) + pd.Timedelta(days=365)).mean()
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fit")
+    command(folder, ["fit", "mortality"], extract(1), "--index-time", "2020-01-01", *QUICK)
+    return folder / "out"
+
+
+def test_cover_that_ends_in_the_month_before_a_death_changes_no_risk(trained, tmp_path):
+    events, people = extract(1)
+    month_before = people["death"].dt.to_period("M").dt.start_time - pd.Timedelta(days=1)
+    early = people["exit"].mask((people["id"] % 2 == 0) & (month_before > START), month_before)
+    found = command(
+        tmp_path,
+        ["fit", "mortality"],
+        (events, people.assign(exit=early)),
+        "--index-time",
+        "2020-01-01",
+        *QUICK,
+    )
+    right = json.loads((trained / "summary.json").read_text("utf-8"))
+    assert right["metrics"]["death_rate"] == pytest.approx(death_rate(people, "2020-01-01"), abs=0.003)
+    assert found["metrics"]["death_rate"] == right["metrics"]["death_rate"]
+
+
+def test_deaths_that_are_not_reported_yet_move_the_year_or_get_a_message(tmp_path, capsys):
+    events, people = extract(1)
+    tables = events, people.assign(death=people["death"].where(people["death"] < "2021-07-01"))
+    found = command(tmp_path, ["fit", "mortality"], tables, *QUICK)
+    start = START + pd.Timedelta(days=found["index_time"])
+    assert start <= pd.Timestamp("2020-07-01")
+    assert found["metrics"]["death_rate"] == pytest.approx(death_rate(people, start), abs=0.004)
+    command(tmp_path, ["fit", "mortality"], tables, "--index-time", "2020-12-01", status=2)
+    assert "--complete-until" in capsys.readouterr().err
+
+
+def test_other_members_are_scored_a_year_later_and_judged(trained, tmp_path):
+    events, people = extract(2, 30_000)
+    found = command(tmp_path, ["predict", trained], (events, people), "--index-time", "2021-01-01")
+    table = predictions(tmp_path)
+    observed = death_rate(people, "2021-01-01")
+    assert table["risk"].mean() == pytest.approx(observed, rel=0.1)
+    assert list(table["risk"].isna()) == list(people["death"] < "2021-01-01")
+    assert table.nlargest(100, "risk")["reason_1"].str.contains("admission").mean() > 0.8
+    assert found["metrics"]["death_rate"] == pytest.approx(observed)
+    assert found["private"] == ["predictions.csv"]
+    assert {"age", "male"} == set(pd.read_csv(tmp_path / "out" / "subgroups.csv")["group"])
+
+
+def test_present_members_are_scored_from_their_last_claim_without_outcomes(trained, tmp_path, capsys):
+    events, people = extract(2)
+    people = people[people["death"].isna()][["id", "age"]].assign(male=0)
+    events = events[events["id"].isin(people["id"])]
+    found = command(tmp_path, ["predict", trained], (events, people))
+    assert "from 2022-01-01" in found["answer"]
+    assert "metrics" not in found
+    assert predictions(tmp_path)["risk"].notna().all()
+    renamed = events.assign(kind=events["kind"].astype(str).replace("admission", "inpatient"))
+    command(tmp_path, ["predict", trained], (renamed, people), status=2)
+    assert "--accept-differences" in capsys.readouterr().err
+    assert command(tmp_path, ["predict", trained], (renamed, people), "--accept-differences")["warnings"]
+    command(tmp_path, ["predict", tmp_path], (events, people), status=2)
+    assert "no predictor.json or model.toml" in capsys.readouterr().err
+
+
+def test_an_admission_within_90_days_is_fitted_and_predicted(tmp_path):
+    options = ("--outcome", "admission", "--horizon", "90", "--group", "male")
+    fit = command(tmp_path, ["fit", "mortality"], extract(1), *options, *QUICK)
+    assert "admission in the 90 days" in fit["answer"]
+    (tmp_path / "out").rename(tmp_path / "fit")
+    found = command(tmp_path, ["predict", tmp_path / "fit"], extract(2), "--index-time", "2021-03-01")
+    assert found["metrics"]["calibration_ratio"] == pytest.approx(1, abs=0.15)
+
+
+def test_a_claims_model_gives_its_risk_of_death(tmp_path):
+    MODEL.save(tmp_path / "model.toml")
+    cohort = simulate_cohort(MODEL, people=1500, follow_up=1095, rng=3)
+    found = command(
+        tmp_path,
+        ["predict", tmp_path],
+        (cohort.events, cohort.people),
+        "--index-time",
+        "500",
+        "--horizon",
+        "400",
+        "--time-unit",
+        "day",
+    )
+    table = predictions(tmp_path)
+    expected = predict_claims(MODEL, cohort.events, cohort.people, 500, 400)["death_risk"]
+    np.testing.assert_allclose(table["risk"], expected, rtol=1e-6)
+    assert set(table.nlargest(20, "risk")["reason_1"]) == {"state ill"}
+    alive = cohort.people[cohort.people["exit"] >= 500]
+    assert found["metrics"]["auc"] == pytest.approx(
+        roc_auc_score(alive["exit"] <= 900, table["risk"].dropna())
+    )
+
+
+@cache
+def joint_cohort():
+    scenario = scenarios.load("insured-survival", {"people": 400})
+    tables = scenarios.simulate(scenario)
+    return scenario.model, tables["measurements"], tables["people"]
+
+
+def test_a_joint_model_gives_the_risk_from_a_landmark_or_from_each_last_measurement(tmp_path):
+    model, measurements, people = joint_cohort()
+    model.save(tmp_path / "model.toml")
+    command(tmp_path, ["predict", tmp_path], (measurements, people), "--index-time", "2", "--horizon", "1.5")
+    at_risk = people[people["exit"] >= 2]
+    theirs = measurements[measurements["id"].isin(at_risk["id"])]
+    expected = 1 - predict_survival(model, theirs, at_risk, landmark=2, horizon=3.5, draws=0)["mean"]
+    np.testing.assert_allclose(predictions(tmp_path)["risk"].dropna(), expected, atol=1e-6)
+
+    command(
+        tmp_path,
+        ["predict", tmp_path],
+        (measurements[measurements["time"] <= measurements["id"] % 4], people),
+        "--horizon",
+        "1.5",
+    )
+    risks = predictions(tmp_path)["risk"].dropna()
+    assert len(risks) == (people["died"] == 0).sum()
+    for person in risks.index[risks.index % 4 >= 2][:4]:
+        own = measurements[(measurements["id"] == person) & (measurements["time"] <= person % 4)]
+        found = predict_survival(
+            model, own, people[people["id"] == person], horizon=own["time"].max() + 1.5, draws=0
+        )
+        assert risks[person] == pytest.approx(1 - found["mean"].item(), abs=5e-4)
+
+
+def test_a_joint_model_scores_dated_files_at_a_date(tmp_path):
+    model, measurements, people = joint_cohort()
+    model.replace(clock="year").save(tmp_path / "model.toml")
+    people = people[people["exit"] > 4][:40]
+    measurements = measurements[measurements["id"].isin(people["id"])]
+
+    def dated(ids, years):
+        return START + pd.to_timedelta((ids % 2 * 365 + years * 365.25).round(), "D")
+
+    ids = people["id"]
+    files = (
+        measurements.assign(time=dated(measurements["id"], measurements["time"])),
+        people.assign(entry=dated(ids, 0), exit=dated(ids, people["exit"])),
+    )
+    command(tmp_path, ["predict", tmp_path], files, "--index-time", "2022-07-02")
+    for odd, landmark in enumerate((3.5, 2.5)):
+        some = people[ids % 2 == odd]
+        theirs = measurements[measurements["id"].isin(some["id"])]
+        found = predict_survival(model, theirs, some, landmark=landmark, horizon=landmark + 1, draws=0)
+        np.testing.assert_allclose(predictions(tmp_path)["risk"][some["id"]], 1 - found["mean"], rtol=0.01)
