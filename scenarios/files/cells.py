@@ -52,10 +52,15 @@ def distinct(values: pa.ChunkedArray) -> tuple[Array, pa.Array]:
         stored = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
         codes, used = distinct(pa.chunked_array([stored.indices]))
         return codes, stored.dictionary.take(used)
-    encoded = pc.dictionary_encode(values).combine_chunks()
-    uniques = pa.concat_arrays([encoded.dictionary, pa.nulls(1, encoded.dictionary.type)])
-    indices = encoded.indices.fill_null(len(uniques) - 1) if encoded.null_count else encoded.indices
-    return np.asarray(indices), uniques
+    # The chunks share one dictionary.
+    chunks = pc.dictionary_encode(values).chunks
+    dictionary = chunks[-1].dictionary if chunks else pa.array([], values.type)
+    narrow = np.min_scalar_type(-len(dictionary) - 1)
+    codes = [
+        chunk.indices.fill_null(len(dictionary)) if chunk.null_count else chunk.indices for chunk in chunks
+    ]
+    uniques = pa.concat_arrays([dictionary, pa.nulls(1, dictionary.type)])
+    return np.concatenate([np.zeros(0, narrow), *map(np.asarray, codes)], dtype=narrow), uniques
 
 
 def recoded(codes: Array, to: Array, names: pd.Index) -> pd.Categorical:

@@ -88,7 +88,7 @@ class _LineCounter:
     def lines(self, rows: int) -> tuple[Array, dict[int, str]]:
         """The line of each of the whole rows, and the text of the ragged ones by line."""
         if not self.ragged and not self.breaks:
-            return np.arange(self.first_line, self.first_line + rows), {}
+            return np.arange(self.first_line, self.first_line + rows, dtype=np.int32), {}
         ragged = dict(self.ragged)
         heights = np.ones(max(rows + len(ragged), max(ragged, default=0) + 1), int)
         whole = np.delete(np.arange(len(heights)), list(ragged))[:rows]

@@ -25,6 +25,8 @@ ColumnType = Literal["number", "duration", "flag", "label", "text", "id", "time"
 
 NEXT_FILE = 10**10
 """A row's label is its line, plus this for each file before its own."""
+HUGE_ROWS = 8_000_000
+"""With fewer rows, handing memory back to the system costs more time than it is worth."""
 FILTERED = "rows that do not meet the filter"
 
 
@@ -127,7 +129,8 @@ class Stack:
         """Free the cells of these columns, or with no names of all, once they have been read."""
         for file in self.files:
             file.release(names or file.sources)
-        pa.default_memory_pool().release_unused()
+        if len(self) > HUGE_ROWS:
+            pa.default_memory_pool().release_unused()
 
     def doubt(self, warning: str) -> None:
         """Give a warning that is to be saved with the model."""
