@@ -99,7 +99,7 @@ class _LineCounter:
 
 
 def _batches(
-    path: Path, encoding: str, separator: str, width: int, counter: _LineCounter
+    path: Path, encoding: str, separator: str, width: int, counter: _LineCounter, block_bytes: int
 ) -> Iterator[pa.RecordBatch]:
     names = [str(position) for position in range(width)]
     with pa.transcoding_input_stream(_open(path), encoding, "utf-8") as stream:
@@ -107,7 +107,7 @@ def _batches(
             stream,
             pyarrow.csv.ReadOptions(
                 use_threads=False,
-                block_size=BLOCK_BYTES,
+                block_size=block_bytes,
                 skip_rows=counter.first_line - 1,
                 column_names=names,
             ),
@@ -150,7 +150,11 @@ def read_delimited(path: Path, encoding: str, sought: Sought) -> Sheet:
     body = Body(str(path), _as_wide_as_rows(rows[top], below), sought)
     counter = _LineCounter(last_lines[top] + 1)
     if has_rows:
-        _gather(_batches(path, encoding, separator, len(body.header), counter), body, counter, separator)
+        # An empty line is one byte, but takes as much memory as a row.
+        is_mostly_empty = len(rows) * len(body.header) > 2 * len(head)
+        block_bytes = min(BLOCK_BYTES, HEAD_CHARACTERS) if is_mostly_empty else BLOCK_BYTES
+        batches = _batches(path, encoding, separator, len(body.header), counter, block_bytes)
+        _gather(batches, body, counter, separator)
     lines, ragged = counter.lines(body.count)
     if counter.unclosed:
         raise InputError(
