@@ -56,11 +56,11 @@ def distinct(values: pa.ChunkedArray) -> tuple[Array, pa.Array]:
     chunks = pc.dictionary_encode(values).chunks
     dictionary = chunks[-1].dictionary if chunks else pa.array([], values.type)
     narrow = np.min_scalar_type(-len(dictionary) - 1)
-    codes = [
+    indices = [
         chunk.indices.fill_null(len(dictionary)) if chunk.null_count else chunk.indices for chunk in chunks
     ]
     uniques = pa.concat_arrays([dictionary, pa.nulls(1, dictionary.type)])
-    return np.concatenate([np.zeros(0, narrow), *map(np.asarray, codes)], dtype=narrow), uniques
+    return np.concatenate([np.zeros(0, narrow), *map(np.asarray, indices)], dtype=narrow), uniques
 
 
 def recoded(codes: Array, to: Array, names: pd.Index) -> pd.Categorical:
