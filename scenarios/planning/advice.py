@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scenarios.planning.bed_problem import BedNumbers, Requirement
+from scenarios.planning.bed_problem import Requirement
 from scenarios.planning.estimates import Estimate
 from scenarios.planning.goals import Goal
 from scenarios.planning.intervals import Interval, intervals
-from scenarios.planning.measures import OF_QUEUES, Key, Window, highest
+from scenarios.planning.measures import OF_QUEUES, DayWindow, Key, highest
 from scenarios.planning.result import Result
 from scenarios.planning.trials import Trial, Trials
 from sim.core.spec import Array
 
 
 @dataclass(frozen=True)
-class Reading:
+class GoalReading:
     """A goal's figure with some number of beds. For a goal by month or week, that of the worst."""
 
     beds: int
@@ -25,7 +25,7 @@ class Reading:
     met: bool
     settled: bool
     result: Result | None = None
-    """The run that it is from, unless it was worked out from a few paired replications."""
+    """The run that it is from, if that had every replication and the whole period."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class GoalAdvice:
     """One goal of one ward, under the plan and round it."""
 
     goal: Goal
-    planned: Reading
+    planned: GoalReading
     """From the search's replications and the fresh ones together."""
     fresh: Interval
     """From the fresh ones alone."""
-    curve: dict[int, Reading]
+    curve: dict[int, GoalReading]
     """By the ward's beds, with the other wards as planned."""
 
 
@@ -51,7 +51,7 @@ class WardAdvice:
     fewest: int | None
     most: int | None
     goals: list[GoalAdvice]
-    calendar: dict[Window, int]
+    calendar: dict[DayWindow, int]
 
     @property
     def met(self) -> bool:
@@ -85,20 +85,17 @@ class Adviser:
             curve = {reading.beds: reading for reading in readings.values()}
             fresh = self.fresh.intervals.get(readings[0].key, Interval())
             goals.append(GoalAdvice(goal, readings[0], fresh, curve))
-        beds = self._beds(w, self.plan.beds)
+        beds = self.problem.in_ward(self.plan.beds, w)
         chosen = zip(self.problem.choices, self.plan.beds, strict=True)
         calendar = {
             choice.window: number for choice, number in chosen if choice.ward == name and choice.window
         }
         ranges = [self._plausible(each) for each in goals]
-        floor = self._beds(w, tuple(self.problem.fewest))
+        floor = self.problem.in_ward(tuple(self.problem.fewest), w)
         fewest, most = max(floor, *(low for low, _ in ranges)), max(high for _, high in ranges)
         return WardAdvice(
             name, beds, int(fewest), int(most) if math.isfinite(most) else None, goals, calendar
         )
-
-    def _beds(self, w: int, beds: BedNumbers) -> int:
-        return int(np.max(np.compress(self.problem.of_ward[w], beds)))
 
     def _moved(self, w: int, step: int) -> Trial:
         """With every replication where that has been run; else as the plan plus a paired difference."""
@@ -115,7 +112,7 @@ class Adviser:
         ]
         return replace(moved, estimates=estimates, excess=trials.excess(estimates, moved.unsettled))
 
-    def _reading(self, w: int, trial: Trial, rows: list[int]) -> Reading:
+    def _reading(self, w: int, trial: Trial, rows: list[int]) -> GoalReading:
         row = max(rows, key=lambda row: trial.excess[row])
         requirement = self.problem.requirements[row]
         key, estimate = requirement.key, trial.estimates[row]
@@ -127,8 +124,10 @@ class Adviser:
         result = (
             self.trials.results.get(trial.beds) if trial.beds in self.trials.done[self.trials.all] else None
         )
+        if result and result.run.plan.days < self.fresh.run.plan.days:
+            result = None
         met = bool(trial.excess[row] <= 0)
-        return Reading(self._beds(w, trial.beds), key, interval, met, settled, result)
+        return GoalReading(self.problem.in_ward(trial.beds, w), key, interval, met, settled, result)
 
     def _parameter_se(self, requirement: Requirement, row: int, estimate: Estimate) -> float:
         """That of the plan, in proportion to the size of what is counted."""
@@ -142,16 +141,10 @@ class Adviser:
         """The beds at which the hopeful and the cautious end of the goal's interval would just meet it."""
         planned = advice.planned
         requirement = Requirement(advice.goal, planned.key)
-
-        def ends(reading: Reading) -> list[float]:
-            interval = reading.interval
-            return sorted(requirement.excess(end) for end in (interval.overall_low, interval.overall_high))
-
+        ends = planned.interval.overall_low, planned.interval.overall_high
+        hopeful, cautious = sorted(map(requirement.excess, ends))
         below = advice.curve.get(planned.beds - 1, planned)
         slope = requirement.excess(below.interval.estimate) - requirement.excess(planned.interval.estimate)
         slope = max(slope, 1 / (1 + planned.beds))
-        hopeful, cautious = ends(below)[0], ends(planned)[1]
-        fewest = planned.beds
-        if below.settled and hopeful <= 0:
-            fewest = below.beds - math.floor(-hopeful / slope)
-        return fewest, planned.beds + np.ceil(max(cautious, 0) / slope)
+        spare = math.floor(max(-hopeful, 0) / slope) if below.settled else 0
+        return planned.beds - spare, planned.beds + np.ceil(max(cautious, 0) / slope)

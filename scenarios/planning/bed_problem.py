@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scenarios.planning.goals import Goal
-from scenarios.planning.measures import Key, Window, describe
+from scenarios.planning.measures import DayWindow, Key, describe
 from scenarios.planning.result import Result
 from scenarios.planning.totals import Block
 from scenarios.planning.variant import Variant
@@ -23,6 +23,8 @@ BedNumbers = tuple[int, ...]
 FAR_INSIDE = 30
 # Assumed, for a first guess only: the chance of a full ward that goes with a goal for waits.
 GUESSED_RISK = 0.1
+LEAD_IN = 28
+"""The days before day 0 on which a calendar already has its first beds."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Choice:
     """The beds of one ward: always, or in one window of a calendar."""
 
     ward: str
-    window: Window | None = None
+    window: DayWindow | None = None
 
 
 class BedProblem:
@@ -66,7 +68,7 @@ class BedProblem:
     def __init__(self, variant: Variant, goals: Sequence[tuple[str, Goal]], plan: Plan) -> None:
         self.variant = variant
         self.goals = goals
-        self.days = plan.days
+        self.run_days = plan.run_days
         self.wards = list(dict.fromkeys(ward for ward, _ in goals))
         self.requirements = [
             Requirement(goal, key) for ward, goal in goals for key in goal.estimate_keys(ward, plan.run_days)
@@ -95,8 +97,8 @@ class BedProblem:
         """By requirement and choice, the share of the one's days that the other covers."""
         self.fewest = np.array([self._fewest(choice.ward) for choice in self.choices])
 
-    def _overlap(self, window: Window | None, cover: Window | None) -> float:
-        since, until, _ = window or Window(0, self.days)
+    def _overlap(self, window: DayWindow | None, cover: DayWindow | None) -> float:
+        since, until, _ = window or DayWindow(0, self.run_days.until)
         if cover is None:
             return 1
         return max(min(until, cover.until) - max(since, cover.since), 0) / (until - since)
@@ -104,6 +106,14 @@ class BedProblem:
     def _fewest(self, ward: str) -> int:
         needs_a_bed = any(where == ward and goal.measure == "utilisation" for where, goal in self.goals)
         return max(sum(self.variant.wards[ward].ring_fenced.values()), int(needs_a_bed))
+
+    def in_ward(self, beds: BedNumbers, ward: int) -> int:
+        """A plan's beds in one searched ward; for a calendar, the most."""
+        return int(np.max(np.compress(self.of_ward[ward], beds)))
+
+    def in_all(self, beds: BedNumbers) -> int:
+        """A plan's beds in all the searched wards."""
+        return sum(self.in_ward(beds, ward) for ward in range(len(self.wards)))
 
     def with_beds(self, beds: BedNumbers) -> Variant:
         """The variant under a plan. A ward's own calendar still applies, on top."""
@@ -113,11 +123,12 @@ class BedProblem:
             if choice.window is None:
                 wards[choice.ward] = wards[choice.ward].replace(beds=number)
                 continue
-            # The first window's beds serve the warm-up too.
-            change = {"from": choice.window.since or None, "until": choice.window.until, "beds": number}
+            change = {"from": choice.window.since, "until": choice.window.until, "beds": number}
             calendars.setdefault(choice.ward, []).append(BedChange.parse(change))
         for ward, changes in calendars.items():
-            wards[ward] = wards[ward].replace(calendar=(*changes, *wards[ward].calendar))
+            wards[ward] = wards[ward].replace(
+                calendar=(*_for_warm_up(changes), *changes, *wards[ward].calendar)
+            )
         return self.variant.replace(wards=wards)
 
     def loads(self, result: Result) -> Array:
@@ -146,7 +157,16 @@ class BedProblem:
         return tuple(np.clip(guesses, self.fewest, MAX_BEDS).tolist())
 
 
-def _relative_demand(plan: Plan, w: int, window: Window | None) -> float:
+def _for_warm_up(calendar: list[BedChange]) -> list[BedChange]:
+    """A calendar from day 0 has its first beds just before, and its most in the earlier seasons."""
+    if calendar[0].since != 0:
+        return []
+    most = max(int(change.beds or 0) for change in calendar)
+    changes = [{"until": 0, "beds": most}, {"from": -LEAD_IN, "until": 0, "beds": calendar[0].beds}]
+    return [BedChange.parse(change) for change in changes]
+
+
+def _relative_demand(plan: Plan, w: int, window: DayWindow | None) -> float:
     """The work that arrives for a ward each day of a window, over that of the whole period."""
     work = plan.traffic.visits[:, w] * plan.traffic.mean[:, w]
     overall = plan.arriving(0, plan.days) @ work / plan.days

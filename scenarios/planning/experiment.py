@@ -18,10 +18,13 @@ from scenarios.planning.variant import Variant
 from scenarios.planning.warm_up import pilot_flows
 from scenarios.planning.what_ifs import BASE
 from sim.core.errors import InputError
+from sim.models.wards.periods import RunDays
 from sim.wards.plan import Plan
 
 BY_MONTH = ("occupancy", "utilisation", "p_wait", "mean_wait", "p_turned_away", "p_overflow", "p_cancelled")
 MOST_MONTHS = 240
+MOST_FOR_PLAIN_QUEUES = 3
+"""Of wards, and of classes."""
 
 
 def months_of(plan: Plan) -> tuple[float, ...]:
@@ -89,8 +92,10 @@ class Experiment:
     def _with_plain_queues(self, runs: Mapping[str, Run]) -> Mapping[str, Run]:
         """All get the control for waits or none does, so that their differences stay paired."""
         questions = self.horizon.questions
-        enough = self.replications >= MIN_SEEN_FOR_CONTROLS or questions.precision
-        if not (questions.control_variates and enough and all(map(_is_cheap_to_draw, runs.values()))):
+        # It about doubles the time of a run, which repays only those who are after a few waits.
+        is_small = max(len(questions.wards), len(questions.arrivals)) <= MOST_FOR_PLAIN_QUEUES
+        wanted = questions.precision or (is_small and self.replications >= MIN_SEEN_FOR_CONTROLS)
+        if not (questions.control_variates and wanted and all(map(_is_cheap_to_draw, runs.values()))):
             return runs
         pilots = {name: pilot_flows(run, self.runner.seed) for name, run in runs.items()}
         if not any((flow.admitted > flow.requested).any() for flow in pilots[BASE]):
@@ -110,6 +115,15 @@ class Experiment:
     def trial(self, name: str, variant: Variant, goals: Sequence[tuple[str, Goal]]) -> Result:
         """A result, yet to be run, with no more than a search needs."""
         return self._result(name, replace(self.horizon.run(variant), detailed=False), goals)
+
+    def ending_with(self, goals: Sequence[tuple[str, Goal]], run: RunDays) -> "Experiment":
+        """For trials of beds: with no days after the last that the goals count, unless their cost does."""
+        questions = self.horizon.questions
+        last = max(goal.span(run.start)[1] for _, goal in goals)
+        if last >= run.until or questions.bed_search.minimise == "cost":
+            return self
+        shorter = questions.model_copy(update={"days": last, "find_slots": {}})
+        return replace(self, horizon=replace(self.horizon, questions=shorter))
 
     def confirmation(
         self, name: str, variant: Variant, goals: Sequence[tuple[str, Goal]], attempt: int

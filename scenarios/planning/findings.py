@@ -1,12 +1,14 @@
 """Does all that a planner has asked."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from scenarios.execution.runner import Runner
 from scenarios.planning.experiment import Experiment, is_seasonal, months_of, peak_goals
 from scenarios.planning.goals import Goal
 from scenarios.planning.horizon import SHORT_WARM_UP, Horizon
-from scenarios.planning.measures import Key, Window
+from scenarios.planning.intervals import Interval
+from scenarios.planning.measures import DayWindow, Key
 from scenarios.planning.periods import Breakdown
 from scenarios.planning.questions import Questions
 from scenarios.planning.result import Result
@@ -84,7 +86,7 @@ def worst_key(result: Result, ward: str, goal: Goal) -> Key | None:
     return (min if goal.rises else max)(values, key=values.__getitem__, default=None)
 
 
-def peak_month(result: Result, ward: str) -> Window | None:
+def peak_month(result: Result, ward: str) -> DayWindow | None:
     """The month in which a ward has most beds in use, if its demand changes through the year."""
     if not is_seasonal(result.run.plan):
         return None
@@ -92,10 +94,27 @@ def peak_month(result: Result, ward: str) -> Window | None:
     return max(months, key=lambda month: result.estimates[Key(ward, None, "occupancy", month)].value)
 
 
+def most_changed(result: Result, base: Result, measures: Mapping[str, str]) -> tuple[str, str]:
+    """The ward and measure, of those given by ward, that a what-if changes most.
+
+    A ward that it leaves with no steady state comes first, then any clear change in a share of patients.
+    """
+    changes = result.changes(base)
+
+    def size(ward: str, measure: str) -> tuple[bool, bool, float]:
+        change = changes.get(Key(ward, None, measure), Interval(0, 0, 0))
+        is_clear = change.low > 0 or change.high < 0
+        newly_unsettled = ward in result.unsettled and ward not in base.unsettled
+        return newly_unsettled, is_clear and measure != "occupancy", abs(change.estimate) * is_clear
+
+    candidates = [*measures.items(), *((ward, "occupancy") for ward in measures)]
+    return max(candidates, key=lambda candidate: size(*candidate))
+
+
 def investigate(questions: Questions, replications: int, runner: Runner) -> Findings:
     """Run every variant and every search."""
     variants = questions.variants()
-    runner.step("Pilot runs")
+    runner.step("Choosing the warm-up")
     horizon = Horizon.of(questions, variants, runner.seed)
     runs = {name: horizon.run(variant) for name, variant in variants.items()}
     experiment = Experiment.of(horizon, runner, replications, list(runs.values()))
@@ -124,7 +143,8 @@ def _search(findings: Findings, name: str, variant: Variant) -> None:
             unlimited = {ward: variant.wards[ward].replace(beds=UNLIMITED, calendar=()) for ward, _ in goals}
             roomy, _ = _with_slots(findings, name, variant.replace(wards=variant.wards | unlimited))
             variant = variant.replace(waiting_lists=roomy.waiting_lists)
-        findings.searches[name] = find_beds(findings.experiment, given, variant, goals, name)
+        like = findings.searches.get(BASE)
+        findings.searches[name] = find_beds(findings.experiment, given, variant, goals, name, like)
         variant = findings.searches[name].variant
     _, searches = _with_slots(findings, name, variant)
     findings.slot_searches += searches

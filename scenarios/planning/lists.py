@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from scenarios.planning.estimates import Averager, Estimate
-from scenarios.planning.measures import Key, Window
+from scenarios.planning.measures import DayWindow, Key
 from scenarios.planning.totals import BatchSums, Block, Totals
 from sim.core.spec import Array
 from sim.wards.flow import Flow
@@ -71,4 +71,4 @@ def list_estimates(plan: Plan, sums: BatchSums, goal_days: Mapping[str, float]) 
 
 def standard_key(name: str, day: float) -> Key:
     """The share of a list that is within its standard on one day."""
-    return Key(name, None, "p_within_standard", Window(day, day))
+    return Key(name, None, "p_within_standard", DayWindow(day, day))

@@ -10,7 +10,7 @@ EVERYWHERE = "(all)"
 """Stands for the ward, in figures for the whole network."""
 
 
-class Window(NamedTuple):
+class DayWindow(NamedTuple):
     """A part of the period, from one day to another."""
 
     since: float
@@ -27,7 +27,7 @@ class Key(NamedTuple):
     group: str | None
     """A class, or None for all of them."""
     measure: str
-    window: Window | None = None
+    window: DayWindow | None = None
     """None for the whole period."""
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from scenarios.planning.measures import Window
+from scenarios.planning.measures import DayWindow
 from scenarios.planning.spans import days_open, open_at
 from scenarios.planning.tally import Tally
 from sim.core.spec import Array
@@ -45,9 +45,9 @@ class Breakdown:
     """For a share of nights, the most that a night may have."""
 
     @property
-    def windows(self) -> list[Window]:
+    def windows(self) -> list[DayWindow]:
         """The spans between the edges."""
-        return [Window(since, until, self.limit) for since, until in itertools.pairwise(self.edges)]
+        return [DayWindow(since, until, self.limit) for since, until in itertools.pairwise(self.edges)]
 
 
 class PeriodTally:

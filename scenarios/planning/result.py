@@ -15,7 +15,7 @@ from scenarios.planning.intervals import Interval, intervals
 from scenarios.planning.measures import OF_QUEUES, Key, highest, impossible
 from scenarios.planning.parameter_uncertainty import MAX_REDRAWN, ParameterDraws, Redrawn
 from scenarios.planning.replication import Run
-from scenarios.planning.summary import Summary
+from scenarios.planning.summary import RunSummary
 from scenarios.planning.totals import BLOCK, BatchSums, Block, Count
 from sim.core.errors import InputError
 from sim.core.spec import Array
@@ -79,8 +79,8 @@ class Result:
         for rows in self._replicate(runner, f"{self.name}, with drawn inputs", task, range(count)):
             redrawn.add(rows[rows["key"] < Block.MIDNIGHT_OCCUPANCY * BLOCK], rows["replication"].unique())
         if len(redrawn.sizes) == len(self._first.sizes) == count:
-            before = Summary(self.run, self._first, False).estimates()
-            after = Summary(self.run, redrawn, False).estimates()
+            before = RunSummary(self.run, self._first, False).estimates()
+            after = RunSummary(self.run, redrawn, False).estimates()
             for key in before.keys() & after.keys():
                 change = after[key] - before[key]
                 # The errors of a plain mean are its replications' deviations, on a smaller scale.
@@ -90,9 +90,9 @@ class Result:
         return self
 
     @cached_property
-    def summary(self) -> Summary:
+    def summary(self) -> RunSummary:
         """The way from the sums to the measures."""
-        return Summary(self.run, self.sums, self.controlled)
+        return RunSummary(self.run, self.sums, self.controlled)
 
     @cached_property
     def unsettled(self) -> dict[str, str]:

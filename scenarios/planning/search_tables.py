@@ -6,15 +6,16 @@ from typing import Any
 
 import pandas as pd
 
-from scenarios.planning.advice import GoalAdvice, Reading, WardAdvice
+from scenarios.planning.advice import GoalAdvice, GoalReading, WardAdvice
 from scenarios.planning.estimates import Estimate
 from scenarios.planning.findings import Findings, worst_key
 from scenarios.planning.intervals import Interval, intervals
-from scenarios.planning.measures import Key, Window
+from scenarios.planning.measures import DayWindow, Key
 from scenarios.planning.result import Result
 from scenarios.planning.summary import PRECISE
 from scenarios.planning.totals import Count
 from scenarios.planning.trials import TOTAL_COST
+from scenarios.planning.what_ifs import BASE
 from sim.models.wards.beds import bed_number
 from sim.wards.plan import Plan
 
@@ -24,9 +25,9 @@ GAINS = (
 )
 
 
-def window_columns(window: Window | None, plan: Plan) -> dict[str, Any]:
+def window_columns(window: DayWindow | None, plan: Plan) -> dict[str, Any]:
     """`from` and `until`, as dates if the run has any. `until` is the first day not included."""
-    since, until, _ = window or Window(0, plan.days)
+    since, until, _ = window or DayWindow(0, plan.days)
     start = plan.network.start
     if start is None:
         return {"from": since, "until": until}
@@ -39,7 +40,7 @@ def as_given(result: Result, ward: str, advice: GoalAdvice) -> Interval:
     return result.intervals[key] if key else Interval()
 
 
-def one_fewer(ward: WardAdvice, advice: GoalAdvice) -> Reading | None:
+def one_fewer(ward: WardAdvice, advice: GoalAdvice) -> GoalReading | None:
     """A goal's figure with one bed fewer than planned, if the ward can have so few."""
     return advice.curve.get(ward.beds - 1) if ward.beds else None
 
@@ -54,8 +55,8 @@ def beds_in_all(findings: Findings, what_if: str) -> tuple[float, int]:
 
 
 def gains(findings: Findings) -> pd.DataFrame:
-    """Totals over all wards and the whole period, today and with the plan."""
-    if findings.recommended is None:
+    """Totals over all wards, today and with the plan. None if today's beds are not given."""
+    if findings.recommended is None or (findings.searches and beds_in_all(findings, BASE)[0] == math.inf):
         return pd.DataFrame()
     today, planned = _totals(findings.base), _totals(findings.recommended)
     rows = []
@@ -116,7 +117,7 @@ def recommendation(findings: Findings) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _curve_row(ward: str, reading: Reading) -> dict[str, Any]:
+def _curve_row(ward: str, reading: GoalReading) -> dict[str, Any]:
     result, key = reading.result, reading.key
     exact = result.exact.get((ward, key.measure)) if result and not (key.group or key.window) else None
     return {

@@ -9,6 +9,7 @@ from scenarios.planning.intervals import Interval
 from scenarios.planning.lists import standard_key
 from scenarios.planning.result import Result
 from scenarios.planning.variant import Variant
+from scenarios.planning.what_ifs import BASE
 from sim.models.wards.waiting_list import MAX_SLOTS
 
 MAX_CONFIRMATIONS = 4
@@ -29,6 +30,10 @@ class SlotSearch:
     confirmation: Result | None = None
     """The run of `slots` on fresh random numbers."""
 
+    @property
+    def _label(self) -> str:
+        return f"Finding slots for {self.name}" + ("" if self.what_if == BASE else f" with '{self.what_if}'")
+
     def standard(self, result: Result) -> Interval:
         """The share within the standard on the goal's day."""
         return result.intervals[standard_key(self.name, result.run.goal_days[self.name])]
@@ -46,9 +51,7 @@ class SlotSearch:
     def _tried(self, slots: int) -> Result:
         if slots not in self.curve:
             experiment = self.experiment
-            result = experiment.trial(
-                f"{self.what_if}, {slots} slots for {self.name}", self.with_slots(slots), ()
-            )
+            result = experiment.trial(f"{self._label}: trying {slots} a week", self.with_slots(slots), ())
             self.curve[slots] = result.extend(experiment.runner, experiment.replications)
         return self.curve[slots]
 
@@ -78,7 +81,7 @@ class SlotSearch:
     def _confirm(self, fewest: int) -> None:
         """Add a slot for as long as fresh random numbers, taken with the search's, miss the goal."""
         for attempt, slots in enumerate(range(fewest, fewest + MAX_CONFIRMATIONS)):
-            name = f"{self.what_if}, confirming {slots} slots for {self.name}"
+            name = f"{self._label}: confirming {slots} a week"
             self.slots = slots
             self.confirmation = self.experiment.confirmation(name, self.with_slots(slots), (), attempt)
             if self.met:

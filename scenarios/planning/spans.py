@@ -7,7 +7,7 @@ from sim.core.spec import Array
 ROUNDING = 1e-12
 
 
-class Spans:
+class OpenSpans:
     """Spans within a period from 0 to `days`, with their starts and ends put in order once."""
 
     def __init__(self, starts: Array, ends: Array, days: float) -> None:

@@ -25,7 +25,7 @@ Measured = dict[str, Estimate]
 
 
 @dataclass(frozen=True)
-class Summary:
+class RunSummary:
     """With `controlled`, the measures use control variates wherever those are valid."""
 
     run: Run

@@ -8,7 +8,7 @@ import numpy as np
 from scenarios.planning.controls import busy_spells
 from scenarios.planning.demand import KnownDemand, of_period
 from scenarios.planning.overload import gridlocked
-from scenarios.planning.spans import Spans, open_at
+from scenarios.planning.spans import OpenSpans, open_at
 from scenarios.planning.totals import Block, Count, Totals
 from sim.core.spec import Array
 from sim.models.wards.targets import Target
@@ -146,7 +146,7 @@ class Tally:
 
     def occupancy(self) -> Iterator[Totals]:
         """The time with each number of beds in use, from which percentiles are worked out."""
-        stays = Spans(self.spells.start, self.spells.end, self.plan.days)
+        stays = OpenSpans(self.spells.start, self.spells.end, self.plan.days)
         yield Totals.of(Block.OCCUPANCY, stays.time_at_levels(self.spells.unit, len(self.plan.units)))
         if len(self.plan.classes) > 1:
             yield Totals.of(Block.CLASS_OCCUPANCY, stays.time_at_levels(self.cell_of_spell, self.cells))
@@ -157,7 +157,7 @@ class Tally:
         if self.demand.steady:
             yield Totals.of(Block.BUSY_SPELLS, busy_spells(plan, patients, self.demand))
             starts, visits = _wrapped(starts, patients.stay, plan.warm_up, plan.days)
-        wanted = Spans(starts, starts + patients.stay[visits], plan.days)
+        wanted = OpenSpans(starts, starts + patients.stay[visits], plan.days)
         yield Totals.of(Block.DEMAND, wanted.time_at_levels(patients.ward[visits], len(plan.wards)))
 
     def at_midnights(self, midnights: Array) -> Iterator[Totals]:

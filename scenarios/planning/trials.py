@@ -53,14 +53,16 @@ class Slopes:
 class Trials:
     """Runs each plan once. A few replications give the slopes, and all of them decide."""
 
-    def __init__(self, experiment: Experiment, name: str, problem: BedProblem, visits: float) -> None:
-        """`visits` is about how many one replication has."""
+    def __init__(self, experiment: Experiment, name: str, problem: BedProblem, visits_a_day: float) -> None:
         self.experiment = experiment
+        self._shortened = experiment.ending_with(problem.goals, problem.run_days)
         self.name = name
         self.problem = problem
-        self.visits = visits
+        horizon = self._shortened.horizon
+        self.visits = visits_a_day * (horizon.warm_up + (horizon.questions.days or problem.run_days.until))
+        """About how many one replication has."""
         self.all = experiment.replications
-        self.few = min(max(math.ceil(VISITS_FOR_SLOPES / max(visits, 1)), FEWEST_FOR_SLOPES), self.all)
+        self.few = min(max(math.ceil(VISITS_FOR_SLOPES / max(self.visits, 1)), FEWEST_FOR_SLOPES), self.all)
         self.done: dict[int, dict[BedNumbers, Trial]] = {self.few: {}, self.all: {}}
         """By the number of replications, each plan that has had so many."""
         self.results: dict[BedNumbers, Result] = {}
@@ -69,8 +71,8 @@ class Trials:
 
     def _result(self, beds: BedNumbers) -> Result:
         if beds not in self.results:
-            name = f"{self.name}, plan {next(self._numbers)} with {sum(beds):,} beds"
-            self.results[beds] = self.experiment.trial(name, self.problem.with_beds(beds), self.problem.goals)
+            name = f"{self.name}: trying plan {next(self._numbers)}, with {self.problem.in_all(beds):,} beds"
+            self.results[beds] = self._shortened.trial(name, self.problem.with_beds(beds), self.problem.goals)
         return self.results[beds]
 
     def of(self, beds: BedNumbers, replications: int) -> Trial:
@@ -137,7 +139,7 @@ class Trials:
             is_real = np.array([abs(change.value) > change.margin for change in changes])
             slope = (above.excess - below.excess) / steps
             # Far from its goal a measure is flat, and a ward's own beds must still point the way.
-            least = 1 / (1 + np.max(np.compress(problem.of_ward[w], beds)))
+            least = 1 / (1 + problem.in_ward(beds, w))
             excess[:, w] = np.where(problem.own[:, w], np.minimum(slope, -least), slope * is_real)
             cost[w] = (above.cost - below.cost) / steps
         return Slopes(beds, excess, cost)
@@ -145,7 +147,7 @@ class Trials:
     def confirm(self, beds: BedNumbers) -> Trial:
         """Run a plan on random numbers that no other has met. From then on it is judged on both runs."""
         if beds not in self.confirmations:
-            name = f"{self.name}, confirming {sum(beds):,} beds"
+            name = f"{self.name}: confirming the plan with {self.problem.in_all(beds):,} beds"
             variant, attempt = self.problem.with_beds(beds), len(self.confirmations)
             experiment = self.experiment.lengthened_for(variant)
             fresh = experiment.confirmation(name, variant, self.problem.goals, attempt)

@@ -12,7 +12,7 @@ from scenarios.planning.findings import Findings
 from scenarios.planning.goals import Expected
 from scenarios.planning.measures import OF_DEMAND, Key, describe
 from scenarios.planning.result import Result
-from scenarios.planning.summary import Summary
+from scenarios.planning.summary import RunSummary
 from scenarios.planning.totals import Block, Count
 from sim.core.errors import InputError
 
@@ -60,7 +60,7 @@ def given_figures(findings: Findings) -> list[GivenFigure]:
 
 def _comparisons(result: Result, warmed_up: bool) -> Iterator[_Comparison]:
     """Made on plain means, since a control variate could supply the very answer that is checked."""
-    summary = Summary(result.run, result.sums, False)
+    summary = RunSummary(result.run, result.sums, False)
     plain = summary.estimates()
     for (ward, measure), (truth, law) in result.exact.items():
         if warmed_up or measure in (*OF_DEMAND, "list_size"):

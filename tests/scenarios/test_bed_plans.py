@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import scenarios
-from scenarios.planning.spans import Spans, days_open, open_at
+from scenarios.planning.spans import OpenSpans, days_open, open_at
 from sim.models import InputError, Network
 
 WINTER = [1.2, 1.08, 1.03, 0.98, 0.96, 0.92, 0.9, 0.9, 0.93, 0.97, 1.02, 1.11]
@@ -163,7 +163,7 @@ def test_spans_are_counted_as_by_looking_at_each_day(spans):
     assert days_open(starts, ends, group, 3, np.array([0, 4, 10.0])) == pytest.approx(
         np.add.reduceat(counts, [0, 4], 1)
     )
-    shares = Spans(starts, ends, 10).time_at_levels(group, 3)
+    shares = OpenSpans(starts, ends, 10).time_at_levels(group, 3)
     assert shares == pytest.approx(
         np.array([np.bincount(each, minlength=shares.shape[1]) / 10 for each in counts])
     )
@@ -245,7 +245,9 @@ def test_a_ward_can_have_several_goals_and_one_beyond_reach_does_not_stop_the_ot
 def winter(goal, **keys):
     goal = {"measure": "utilisation", "at_most": 0.92} | goal
     ward = {"beds": 70, "stay": lognormal(6, 7)}
-    return one_ward(10, ward, {"monthly": WINTER}, start=START, days=92, find_beds={"w": goal}, **keys)
+    return one_ward(
+        10, ward, {"monthly": WINTER}, start=START, days=92, find_beds={"w": goal}, warm_up=60, **keys
+    )
 
 
 def test_the_answer_opens_with_the_peak_and_a_goal_can_hold_in_every_month(tmp_path):
@@ -396,3 +398,9 @@ def test_a_ward_that_nobody_can_reach_gets_a_warning():
         {"p": {"rate": 1, "to": "w"}}, {name: {"beds": 3, "stay": 1} for name in ("w", "x")}, days=30
     )
     assert "No patient can reach the ward 'x'" in outcome.warnings[0]
+
+
+def test_the_answer_tells_of_the_ward_that_a_what_if_changes_most():
+    wards = {name: {"beds": "unlimited", "stay": 2} for name in ("a", "b")}
+    outcome = run(LOSS_ARRIVALS, wards, what_if={"fewer": {"arrivals.b.rate": 0}}, days=100)
+    assert "With 'fewer', 0 beds are in use in b, against " in outcome.answer

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from scenarios.kinds.capacity.wording import PRESSURES, Wording, pressure, prose, served_wards
 from scenarios.planning.advice import WardAdvice
-from scenarios.planning.findings import peak_month
+from scenarios.planning.findings import most_changed, peak_month
 from scenarios.planning.measures import EVERYWHERE, Key
 from scenarios.planning.result import Result
 from scenarios.planning.search import Search
@@ -194,9 +194,7 @@ def _first_what_if(words: Wording, wards: list[str]) -> Iterator[str]:
         return
     name = next(iter(findings.questions.what_if))
     result = findings.results[name]
-    before, after = base.run.plan.network.wards, result.run.plan.network.wards
-    ward = next((ward for ward in wards if before[ward] != after.get(ward)), wards[0])
-    measure = pressure(base, ward)
+    ward, measure = most_changed(result, base, {ward: pressure(base, ward) for ward in wards})
     if base.has(EVERYWHERE, "deaths") and result.has(EVERYWHERE, "deaths"):
         changes = result.changes(base)
         told = [(ward, "admissions"), (ward, "occupancy"), (EVERYWHERE, "deaths"), (EVERYWHERE, "cost")]
@@ -207,7 +205,8 @@ def _first_what_if(words: Wording, wards: list[str]) -> Iterator[str]:
         yield prose("effects_on_cohort", name=name, days=result.run.plan.days, effects=effects)
     elif not (findings.searches or findings.slot_searches) and result.has(ward, measure):
         figure = None if ward in result.unsettled else words.estimate(result, ward, measure)
-        yield prose("effect_on_ward", name=name, ward=ward, measure=measure, figure=figure)
+        today = None if ward in base.unsettled else words.estimate(base, ward, measure)
+        yield prose("effect_on_ward", name=name, ward=ward, measure=measure, figure=figure, today=today)
 
 
 def verdicts(words: Wording) -> dict[str, bool]:

@@ -9,7 +9,7 @@ import pandas as pd
 from scenarios.kinds.capacity.wording import Wording
 from scenarios.planning.goals import Goal
 from scenarios.planning.intervals import Interval
-from scenarios.planning.measures import Window, describe
+from scenarios.planning.measures import DayWindow, describe
 from scenarios.planning.what_ifs import BASE
 from scenarios.report.charts import (
     GREY,
@@ -56,7 +56,7 @@ def day_axis(plan: Plan) -> Axis:
     dates, style = (months, "%b\n%Y") if len(months) >= 3 else (pd.date_range(start, end), "%d %b")
     shown = dates[:: math.ceil(len(dates) / MAX_DATE_TICKS)]
     ticks = {(date.date() - start).days: date.strftime(style) for date in shown}
-    return Axis(ticks=ticks, limits=(0, plan.days))
+    return Axis(ticks=ticks, limits=(0, plan.days), origin=start)
 
 
 def trade_off(words: Wording, ward: str, goal: Goal, beds: int | None, curve: pd.DataFrame) -> Chart:
@@ -75,7 +75,7 @@ def trade_off(words: Wording, ward: str, goal: Goal, beds: int | None, curve: pd
     return Chart(ward, Axis("Beds", whole=True), label, marks)
 
 
-def calendar(ward: str, plan: Plan, beds: dict[Window, int]) -> Chart:
+def calendar(ward: str, plan: Plan, beds: dict[DayWindow, int]) -> Chart:
     """The beds of each month or week."""
     days = [*(window.since for window in beds), list(beds)[-1].until]
     numbers = [*beds.values(), list(beds.values())[-1]]
@@ -85,7 +85,7 @@ def calendar(ward: str, plan: Plan, beds: dict[Window, int]) -> Chart:
 
 
 def by_month(
-    words: Wording, ward: str, measure: str, plan: Plan, curves: dict[str, dict[Window, Interval | None]]
+    words: Wording, ward: str, measure: str, plan: Plan, curves: dict[str, dict[DayWindow, Interval | None]]
 ) -> Chart:
     """A measure in each month, with a line for each of `curves`."""
     label, factor = measure_axis(words, measure)

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from scenarios.planning.advice import Reading
+from scenarios.planning.advice import GoalReading
 from scenarios.planning.findings import Findings
 from scenarios.planning.goals import Goal
-from scenarios.planning.measures import Window, describe, impossible
+from scenarios.planning.measures import DayWindow, describe, impossible
 from scenarios.planning.result import Result
 from scenarios.report import numbers
 from scenarios.report.outcome import Figure, Grid
@@ -130,7 +130,7 @@ class Wording:
         ends = {name: self.day(day) if math.isfinite(day) else None for name, day in days.items()}
         return prose("goal", goal=goal, level=level, target=target, **ends)
 
-    def reading(self, reading: Reading) -> str:
+    def reading(self, reading: GoalReading) -> str:
         """A goal's figure with some number of beds."""
         if not reading.settled:
             return "no steady state"
@@ -175,7 +175,7 @@ class Wording:
             return f"from {self.day(0)} to {self.day(max(math.ceil(days) - 1, 0))}"
         return f"over {days:,g} days"
 
-    def window(self, window: Window | None, every: str | None) -> str:
+    def window(self, window: DayWindow | None, every: str | None) -> str:
         """The name of a month or a week."""
         if window is None:
             return ""
