@@ -315,7 +315,10 @@ def _add_fits(methods: Any) -> None:
     claims = _command(
         methods, "claims", _fit, "claims, by hidden health states", f"Columns: id, time. {people}"
     )
-    claims.option("--states N ...", "how many hidden states; of several, BIC chooses", int, "fit.")
+    claims.option("--states N ...", "how many hidden states; by default the data decide", int, "fit.")
+    claims.option("--frailty HOW", "people's own levels of use: auto, gamma or none", into="fit.")
+    claims.option("--calendar PART ...", "weekdays, months or holidays; or auto, or none", into="fit.")
+    claims.option("--holidays COUNTRY", "whose public holidays to allow for, such as US", into="fit.")
     claims.option("--mark NAME=FAMILY ...", "a column and its law, such as cost=gamma", into="fit.marks")
     claims.option("--transitions FORMULA", "covariates of the changes of state", into="fit.")
     claims.option("--rates FORMULA", "covariates of the contact rates", into="fit.")
