@@ -141,11 +141,12 @@ class Wording:
         return self.value(round(value), "cost" if total == "cost" else "arrivals", sign)
 
     def rounded_cost(self, value: float, sign: str = "") -> str:
-        """A cost to three figures, and from a million on in millions, for a headline."""
+        """A cost to three figures, in thousands or millions, for a headline."""
         value = float(f"{value:.3g}")
-        if abs(value) < 1e6:
-            return self.value(value, "cost", sign)
-        return f"{self.value(value / 1e6, 'cost', sign)}m"
+        for size, suffix in ((1e6, "m"), (1e3, "k")):
+            if abs(value) >= size:
+                return self.value(value / size, "cost", sign) + suffix
+        return self.value(value, "cost", sign)
 
     def list_summary(self, result: Result, name: str, weeks: float) -> str:
         """A sentence on how a waiting list ends the period."""
