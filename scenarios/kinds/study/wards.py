@@ -1,7 +1,7 @@
 """A capacity scenario as a study's base."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -25,7 +25,7 @@ class CapacityBase:
     def of(cls, questions: Questions, seed: int) -> Self:
         variant = questions.variants()[BASE]
         run = Horizon.of(questions, {BASE: variant}, seed).run(variant)
-        return cls(replace(run, detailed=False))
+        return cls(run)
 
     def simulate(self, streams: Streams) -> dict[str, pd.DataFrame]:
         return self.run.tables(streams)
