@@ -4,6 +4,7 @@ from .checks.claims_fit import compare_with_simulation as compare_with_simulatio
 from .checks.performance import performance as performance
 from .execution.progress import Cancelled as Cancelled
 from .execution.progress import Progress as Progress
+from .export.exporting import export_tables as export_tables
 from .extracts.data import Data as Data
 from .extracts.source import DataFile as DataFile
 from .kinds.study.elsewhere import Estimates as Estimates

@@ -1,6 +1,6 @@
 """Running a scenario, as the command line does."""
 
-import filecmp
+import datetime
 import json
 import re
 import shlex
@@ -15,19 +15,21 @@ import pandas as pd
 from scenarios import output
 from scenarios.execution.batch import columns_of, table_of
 from scenarios.execution.fingerprint import fingerprint
-from scenarios.execution.folder import Folder, drafting, move_in, refuse_to_replace_inputs
+from scenarios.execution.folder import Folder
 from scenarios.execution.identity import MARKER, Identity, Marker
 from scenarios.execution.progress import ProgressCallback
 from scenarios.execution.reproducing import NotReproduced
 from scenarios.execution.runner import Runner
 from scenarios.execution.seeking import find_task
 from scenarios.execution.software import in_words
+from scenarios.export.dates import calendar_clock, with_dates
 from scenarios.loading import Source, input_files, load
 from scenarios.report.disclosure import shareable_settings
 from scenarios.report.outcome import Outcome
 from scenarios.scenario import MAX_REPLICATIONS, Scenario
+from sim.core.clock import Clock
 from sim.core.disclosure import min_cell
-from sim.core.errors import InputError, Option, Spelling, listing, spell_options
+from sim.core.errors import InputError, Option, Spelling, spell_options
 from sim.core.streams import Streams
 
 
@@ -200,38 +202,58 @@ def simulate(
     replication: int = 0,
     set: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    format: str = "csv",
+    dates: bool = False,
+    start: datetime.date | None = None,
+    time_unit: str | None = None,
 ) -> dict[str, pd.DataFrame]:
     """The tables of one replication, by name.
 
     name_or_path, seed, set: as for `run`.
-    out: a folder to which the tables are also written, as CSV files.
+    out: a folder to which the tables are also written.
     replication: its number, from 0.
     overwrite: whether to replace different files of the same names in `out`.
+    format: "csv" or "parquet"; or "meds" or "omop", for that standard's own layout, which has dates.
+    dates: whether moments are dates, and not numbers.
+    start: the date of time 0, which implies `dates`. By default the scenario's own, if it has one.
+    time_unit: that of the times, from "minute" to "year", if the scenario does not say.
     """
+    # Imported here, as a run need not wait for the writers.
+    from scenarios.export import exporting
+
+    exporting.require_format(format)
     changes = _changes(set, seed=seed)
     scenario = load(name_or_path, changes)
+    if start:
+        scenario = _starting_on(scenario, start)
     tables = scenario.simulate(_streams(scenario.seed, replication))
+    if dates or start or format in exporting.STANDARDS:
+        own = _clock_of(scenario)
+        tables = with_dates(tables, calendar_clock(tables, start or own.origin, time_unit or own.unit))
     if out is not None:
-        folder = Path(out)
         inputs = input_files(name_or_path, changes, scenario)
-        refuse_to_replace_inputs(folder, [f"{name}.csv" for name in tables], inputs)
-        with drafting(folder) as draft:
-            output.write_tables(draft, tables)
-            if not overwrite:
-                _refuse_to_replace(draft, folder)
-            move_in(draft, folder)
+        exporting.write_tables(tables, Path(out), format, overwrite, inputs)
     return tables
 
 
-def _refuse_to_replace(draft: Path, folder: Path) -> None:
-    """A file called people.csv may well be the user's own."""
-    different = [
-        new.name
-        for new in sorted(draft.iterdir())
-        if (folder / new.name).is_file() and not filecmp.cmp(new, folder / new.name, shallow=False)
-    ]
-    if different:
-        raise InputError(
-            f"{folder} holds a different {listing(different)}.",
-            f"Name another {Option('out')}, or add {Option('overwrite', True)}.",
-        )
+def _clock_of(scenario: Scenario) -> Clock:
+    """What a scenario, or else its model, says of its times."""
+    model = getattr(scenario, "model", None)
+    clock = getattr(model, "clock", None) or Clock()
+    origin = getattr(scenario, "start", None) or getattr(model, "start", None)
+    if not isinstance(origin, datetime.date):
+        origin = clock.origin
+    return Clock(unit=clock.unit or getattr(scenario, "time_unit", None), origin=origin)
+
+
+def _starting_on(scenario: Scenario, start: datetime.date) -> Scenario:
+    """Weekdays and seasons bear on what is simulated, so a scenario that has a `start` is given this one."""
+    model = getattr(scenario, "model", None)
+    if "start" in type(scenario).model_fields:
+        return load(scenario, {"start": start})
+    if "start" in getattr(type(model), "model_fields", ()):
+        return load(scenario, {"model.start": start})
+    if getattr(model, "calendar", None) and _clock_of(scenario).origin != start:
+        problem = "The model's contacts follow a calendar of its own."
+        raise InputError(problem, f"Leave {Option('start')} out, and give {Option('dates', True)}.")
+    return scenario

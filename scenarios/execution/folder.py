@@ -55,9 +55,14 @@ def drafting(folder: Path) -> Iterator[Path]:
             shutil.rmtree(draft, ignore_errors=True)
 
 
+def files_in(folder: Path) -> list[str]:
+    """The files in a folder and in those under it, by their paths from there."""
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
 def move_in(draft: Path, folder: Path, stale: Collection[str] = ()) -> None:
     """Move the draft's files into `folder`, and the `stale` ones out. If one cannot move, all move back."""
-    new = sorted(path.name for path in draft.iterdir())
+    new = files_in(draft)
     # Beside the draft, so that the old files outlive it if they cannot be put back.
     old = draft.with_name(f"{draft.name}-old")
     old.mkdir()
@@ -66,12 +71,13 @@ def move_in(draft: Path, folder: Path, stale: Collection[str] = ()) -> None:
     done = []
     try:
         for source, target in moves:
+            target.parent.mkdir(parents=True, exist_ok=True)
             source.rename(target)
             done.append((source, target))
     except BaseException:
         for source, target in reversed(done):
             target.rename(source)
-        old.rmdir()
+        shutil.rmtree(old)
         raise
     shutil.rmtree(old, ignore_errors=True)
 

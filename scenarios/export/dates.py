@@ -8,10 +8,11 @@ import pandas as pd
 
 from sim.core.clock import DAYS_IN, Clock
 from sim.core.errors import InputError, Option, listing
+from sim.models.wards.periods import DEFAULT_START
 
 Tables = Mapping[str, pd.DataFrame]
 
-COHORT_START = datetime.date(2015, 1, 1)
+COHORT_START = datetime.date(2010, 1, 1)
 """Assumed: the date of time 0 of a cohort that has none."""
 SECONDS_IN_DAY = 86_400
 _TIMES = {
@@ -31,8 +32,10 @@ def calendar_clock(tables: Tables, start: datetime.date | None, time_unit: str |
     """A clock with an origin and a unit of the calendar. Times are days, unless there are markers."""
     if not time_unit and "measurements" not in tables:
         time_unit = "day"
+    # Wards are simulated on a calendar, whose weekdays their dates must keep.
+    origin = start or (DEFAULT_START if "visits" in tables else COHORT_START)
     # A scenario may say more, as in "years since entry".
-    clock = Clock(unit=next(iter(str(time_unit or "").split()), None), origin=start or COHORT_START)
+    clock = Clock(unit=next(iter(str(time_unit or "").split()), None), origin=origin)
     if clock.days is None:
         problem = f"Times in '{time_unit}' have no dates." if time_unit else "The unit of time is not known."
         raise InputError(problem, f"Give {Option('time_unit')} as one of {listing(DAYS_IN, 6)}.")

@@ -88,7 +88,7 @@ def export_tables(
     tables: by name, such as a cohort's `tables()`, or `{"stays": ...}`, or `{"visits": ...}`.
     out: the folder.
     format: "csv" or "parquet" for the same tables, or "meds" or "omop" for that standard's own layout.
-    start: the date of time 0. By default 1 January 2015.
+    start: the date of time 0. By default 1 January 2010, or for `visits` that of a network with no `start`.
     time_unit: that of the times, from "minute" to "year". By default days, but markers need it given.
     overwrite: whether to replace different files of the same names.
     """

@@ -33,7 +33,7 @@ class _Codes(dict[str, int]):
     def numbers(self, name: str, labels: Any = None) -> Array:
         """That of `INVENTED//name//label` for each of `labels`, with no last part where one is empty."""
         positions, levels = pd.factorize(pd.Series([None]) if labels is None else labels)
-        numbers = [self[f"{INVENTED}//{name}//{level}"] for level in levels]
+        numbers = [self[f"{INVENTED}//{name}//{level}"] for level in levels.tolist()]
         if (positions < 0).any():
             numbers.append(self[f"{INVENTED}//{name}"])
         return np.array(numbers, np.int32)[positions]
@@ -106,7 +106,10 @@ def write_meds(source: RecordSource, folder: Path) -> None:
     about.mkdir()
     described = [{"code": code, "description": _description(code)} for code in sorted(codes)]
     pq.write_table(pa.Table.from_pylist(described, _CODES), about / "codes.parquet")
-    splits = {"subject_id": source.numbers, "split": pa.array(SPLITS[source.numbers % len(SPLITS)], pa.string())}
+    splits = {
+        "subject_id": source.numbers,
+        "split": pa.array(SPLITS[source.numbers % len(SPLITS)], pa.string()),
+    }
     pq.write_table(pa.table(splits), about / "subject_splits.parquet")
     dataset = {
         "dataset_name": "Simulated by Truthbed: no person or code is real",

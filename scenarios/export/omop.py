@@ -25,7 +25,14 @@ YEAR_OF_BIRTH = 1950
 """Assumed for people with no age, as the standard requires one."""
 LONGEST_TEXT = 50
 LONGEST_NAME = 255
-_NUMBERED = ("observation_period", "visit_detail", "cost", "condition_occurrence", "measurement", "observation")
+_NUMBERED = (
+    "observation_period",
+    "visit_detail",
+    "cost",
+    "condition_occurrence",
+    "measurement",
+    "observation",
+)
 """The tables whose rows are given their ids as they are written."""
 
 
@@ -44,7 +51,7 @@ def _array(name: str, values: Any, rows: int) -> pa.Array:
     if values.dtype.kind in "iuf":
         return pa.array(values, from_pandas=True)
     positions, levels = pd.factorize(values)
-    texts = pa.array([as_text(str(level))[:longest] for level in levels], pa.string())
+    texts = pa.array([as_text(str(level))[:longest] for level in levels.tolist()], pa.string())
     return texts.take(pa.array(positions, mask=positions < 0))
 
 
@@ -90,7 +97,11 @@ class _OmopWriter:
         birth = people["birth"]
         person = {
             "person_id": people["person"],
-            "gender_concept_id": people["sex"].map(standard.GENDERS).astype(float).fillna(NO_MATCH).astype(int),
+            "gender_concept_id": people["sex"]
+            .map(standard.GENDERS)
+            .astype(float)
+            .fillna(NO_MATCH)
+            .astype(int),
             "year_of_birth": birth.dt.year.fillna(YEAR_OF_BIRTH).astype(int),
             "month_of_birth": birth.dt.month.astype("Int64"),
             "day_of_birth": birth.dt.day.astype("Int64"),
@@ -109,7 +120,11 @@ class _OmopWriter:
         }
         yield "observation_period", period
         dead = people[people["died"]]
-        death = {"person_id": dead["person"], **_when("death", dead["exit"]), "cause_source_value": dead["cause"]}
+        death = {
+            "person_id": dead["person"],
+            **_when("death", dead["exit"]),
+            "cause_source_value": dead["cause"],
+        }
         yield "death", death | {"death_type_concept_id": self.record_type}
 
     def _of_visits(self, visits: pd.DataFrame) -> Iterator[tuple[str, Columns]]:
@@ -128,7 +143,9 @@ class _OmopWriter:
         if "end" in visits:
             columns |= {
                 "visit_concept_id": standard.INPATIENT,
-                "visit_type_concept_id": np.where(visits["unfinished"], standard.STILL_PATIENT, self.record_type),
+                "visit_type_concept_id": np.where(
+                    visits["unfinished"], standard.STILL_PATIENT, self.record_type
+                ),
                 "discharged_to_source_value": visits["destination"],
             }
         yield "visit_occurrence", columns
@@ -157,13 +174,15 @@ class _OmopWriter:
         rows = facts.rows
         place = {"person_id": rows["person"], "visit_occurrence_id": rows.get("visit")}
         if facts.name == "code" and not facts.is_covariate:
-            codes = rows["value"].astype("category")
+            codes = rows["value"].astype("category").cat.remove_unused_categories()
             return "condition_occurrence", {
                 **place,
                 "condition_concept_id": NO_MATCH,
                 **_when("condition_start", rows["time"]),
                 "condition_type_concept_id": self.record_type,
-                "condition_source_value": codes.cat.rename_categories(lambda code: f"INVENTED:{code}"),
+                "condition_source_value": codes.cat.rename_categories(
+                    "INVENTED:" + codes.cat.categories.astype(str)
+                ),
                 "condition_source_concept_id": self.concepts.ids("Condition", codes),
             }
         table = "measurement" if facts.is_numeric and not facts.is_covariate else "observation"

@@ -54,7 +54,7 @@ class LocalConcepts:
     def ids(self, domain: str, labels: pd.Series) -> Array:
         """The concept of each label, or `NO_MATCH` for an empty one."""
         positions, levels = pd.factorize(labels)
-        return np.array([*(self.id(domain, str(level)) for level in levels), NO_MATCH])[positions]
+        return np.array([*(self.id(domain, str(level)) for level in levels.tolist()), NO_MATCH])[positions]
 
     def tables(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """The vocabulary tables, with just the rows that the export's foreign keys need."""
@@ -62,7 +62,10 @@ class LocalConcepts:
         rows += [(id, f"Invented: {name}", domain, INVENTED) for (domain, name), id in self._ids.items()]
         concepts = pd.DataFrame(rows, columns=["concept_id", "concept_name", "domain_id", "vocabulary_id"])
         fixed = {"valid_start_date": datetime.date(1970, 1, 1), "valid_end_date": datetime.date(2099, 12, 31)}
-        yield "concept", {**concepts, **fixed, "concept_class_id": _CLASS, "concept_code": concepts["concept_id"]}
+        yield (
+            "concept",
+            {**concepts, **fixed, "concept_class_id": _CLASS, "concept_code": concepts["concept_id"]},
+        )
         domains = concepts["domain_id"].drop_duplicates()
         yield "domain", {"domain_id": domains, "domain_name": domains, "domain_concept_id": NO_MATCH}
         names = {"vocabulary_id": pd.Series(list(_VOCABULARIES)), "vocabulary_name": pd.Series(_VOCABULARIES)}

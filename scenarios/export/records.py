@@ -20,7 +20,8 @@ DEATHS = ("death", "died", "dead")
 _OF_FOLLOW_UP = ("id", "entry", "exit", "died", "cause")
 _OF_WARD_STAYS = (
     "id", "ward", "class", "admission", "discharge", "destination", "los", "admitted", "discharged", "left",
-    "requested", "wait", "stay", "status", "placed", "bed", "ready", "referred", "cancellations", "moved_back",
+    "requested", "wait", "stay", "status", "placed", "bed", "ready", "referred", "cancellations",
+    "moved_back",
 )  # fmt: skip
 
 
@@ -96,7 +97,9 @@ class RecordSource:
 
     def __init__(self, tables: Tables) -> None:
         self.in_hospital = "people" not in tables and ("visits" in tables or "stays" in tables)
-        self.main = next((name for name in ("events", "measurements", "visits", "stays") if name in tables), "")
+        self.main = next(
+            (name for name in ("events", "measurements", "visits", "stays") if name in tables), ""
+        )
         if not self.main or not (self.in_hospital or "people" in tables):
             raise InputError(
                 f"The tables ({listing(tables)}) hold no people with claims or markers, and no stays.",

@@ -18,7 +18,7 @@ SHEET_ROWS = 1_048_575
 WIDEST_COLUMN = 60
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     """A spreadsheet runs a cell that starts with a formula's sign; an apostrophe keeps it text."""
     if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_SIGNS):
         return f"'{value}"
@@ -28,8 +28,13 @@ def _as_text(value: Any) -> Any:
 def _cells(column: pd.Series) -> pa.Array:
     if column.dtype.kind in "iuf":
         return pa.array(column)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind == "M":
+        given = column.dropna().to_numpy()
+        for unit in ("datetime64[D]", "datetime64[s]"):
+            if (given.astype(unit) == given).all():
+                return pa.array(column.to_numpy().astype(unit))
     codes, values = column.factorize()
-    texts = pa.array(values.map(_as_text).astype(str), pa.string())
+    texts = pa.array(values.map(as_text).astype(str), pa.string())
     return texts.take(pa.array(codes, mask=codes < 0))
 
 
@@ -41,7 +46,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     quoted = any(pc.match_substring_regex(text, r'[,"\r\n]').true_count for text in texts)
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if quoted else "none")
     with path.open("wb") as file:
-        table.head(0).rename(columns=_as_text).to_csv(file, index=False, lineterminator="\n")
+        table.head(0).rename(columns=as_text).to_csv(file, index=False, lineterminator="\n")
         pyarrow.csv.write_csv(pa.table(columns, [str(name) for name in table]), file, options)
 
 

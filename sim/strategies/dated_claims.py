@@ -1,9 +1,6 @@
 """Dated claims, with the mess that real extracts hold."""
 
-import bisect
 import datetime
-import itertools
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -30,71 +27,56 @@ class ClaimsExtract(NamedTuple):
     """`claim_id`, `id`, `date`, `kind` and `amount`, in any order. A reversal has its claim's `claim_id`."""
 
 
+class _DrawnMember(NamedTuple):
+    """Days are positions among the extract's."""
+
+    id: str
+    birth: datetime.date
+    cover: tuple[int, int]
+    gaps: list[tuple[int, int]]
+    """The last day before each, and its length."""
+    died: bool
+
+    def periods(self) -> list[range]:
+        start, end = sorted(self.cover)
+        periods = []
+        for lapse, length in sorted(self.gaps):
+            if start <= lapse < end - length:
+                periods.append(range(start, lapse + 1))
+                start = lapse + 1 + length
+        return [*periods, range(start, end + 1)]
+
+
 class _DrawnClaim(NamedTuple):
+    """Every claim draws the same things, and apart from its member, so that either can be shrunk away."""
+
+    member: int
     day: int
     kind: str
     cents: int
-    reversed_on: int | None
-    sent_twice: bool
+    delay: int
+    is_late: bool
+    is_reversed: bool
+    is_sent_twice: bool
 
 
-class _DrawnMember(NamedTuple):
-    id: str
-    birth: datetime.date
-    periods: list[range]
-    died: bool
-    claims: list[_DrawnClaim]
+def _rows_of(claim: _DrawnClaim, member: _DrawnMember, last: int) -> list[tuple[int, int]]:
+    """The day and cents of each row of a claim. It is moved to a covered day, unless it follows a death."""
+    periods = member.periods()
+    end = periods[-1][-1]
 
+    def next_covered(day: int) -> int:
+        return next((max(day, period.start) for period in periods if day < period.stop), end)
 
-@dataclass(frozen=True)
-class _Members:
-    """Draws one member. Days are positions in `days`."""
-
-    days: ExtractDays
-    ids: st.SearchStrategy[str]
-    births: st.SearchStrategy[datetime.date]
-    cents: st.SearchStrategy[int]
-    max_claims: int
-    reversals: bool
-    duplicates: bool
-    gaps: bool
-    after_death: bool
-
-    def member(self, draw: st.DrawFn) -> _DrawnMember:
-        id = draw(self.ids)
-        periods = self._periods(draw)
-        died = draw(st.booleans())
-        covered = [day for period in periods for day in period]
-        claims = st.lists(st.composite(self._claim)(covered, died), max_size=self.max_claims)
-        return _DrawnMember(id, draw(self.births), periods, died, draw(claims))
-
-    def _periods(self, draw: st.DrawFn) -> list[range]:
-        """All the days, less any before joining, after leaving, and in gaps."""
-        start = draw(st.just(0) | self.days.positions)
-        end = draw(st.just(self.days.last) | self.days.positions)
-        start, end = sorted([start, end])
-        periods = []
-        while draw(sometimes(self.gaps)):
-            lapse = max(start, draw(self.days.positions))
-            back = lapse + 1 + draw(st.integers(1, LONGEST_GAP))
-            if back > end:
-                break
-            periods.append(range(start, lapse + 1))
-            start = back
-        return [*periods, range(start, end + 1)]
-
-    def _claim(self, draw: st.DrawFn, covered: list[int], died: bool) -> _DrawnClaim:
-        def next_covered(day: int) -> int:
-            return covered[min(bisect.bisect_left(covered, day), len(covered) - 1)]
-
-        day = next_covered(draw(self.days.positions))
-        if draw(sometimes(self.after_death)) and died:
-            day = min(covered[-1] + draw(st.integers(1, LONGEST_DELAY)), self.days.last)
-        reversed_on = None
-        if draw(sometimes(self.reversals)):
-            reversed_on = max(day, next_covered(day + draw(st.integers(0, LONGEST_DELAY))))
-        kind = draw(st.sampled_from(KINDS))
-        return _DrawnClaim(day, kind, draw(self.cents), reversed_on, draw(sometimes(self.duplicates)))
+    day = next_covered(claim.day)
+    if claim.is_late and member.died:
+        day = min(end + 1 + claim.delay, last)
+    rows = [(day, claim.cents)]
+    if claim.is_sent_twice:
+        rows.append((day, claim.cents))
+    if claim.is_reversed:
+        rows.append((max(day, next_covered(day + claim.delay)), -claim.cents))
+    return rows
 
 
 def _births(before: datetime.date, leap_days: bool) -> st.SearchStrategy[datetime.date]:
@@ -106,25 +88,24 @@ def _births(before: datetime.date, leap_days: bool) -> st.SearchStrategy[datetim
 
 
 @st.composite
-def _extracts(draw: st.DrawFn, members: _Members, min_people: int, max_people: int) -> ClaimsExtract:
-    one = st.composite(members.member)()
-    drawn = draw(st.lists(one, min_size=min_people, max_size=max_people, unique_by=lambda member: member.id))
-    dates = members.days.dates
-    numbers = itertools.count(1)
+def _extracts(
+    draw: st.DrawFn,
+    days: ExtractDays,
+    member_lists: st.SearchStrategy[list[_DrawnMember]],
+    claim_lists: st.SearchStrategy[list[_DrawnClaim]],
+) -> ClaimsExtract:
+    members = draw(member_lists)
+    dates = days.dates
     people = []
     enrolment: list[tuple[Any, ...]] = []
+    for member in members:
+        people.append((member.id, member.birth, dates[max(member.cover)] if member.died else None))
+        enrolment.extend((member.id, dates[period[0]], dates[period[-1]]) for period in member.periods())
     claims = []
-    for member in drawn:
-        people.append((member.id, member.birth, dates[member.periods[-1][-1]] if member.died else None))
-        enrolment.extend((member.id, dates[period[0]], dates[period[-1]]) for period in member.periods)
-        for claim in member.claims:
-            claim_id = f"C{next(numbers)}"
-            row = (claim_id, member.id, dates[claim.day], claim.kind, claim.cents / 100)
-            claims.append(row)
-            if claim.sent_twice:
-                claims.append(row)
-            if claim.reversed_on is not None:
-                claims.append((claim_id, member.id, dates[claim.reversed_on], claim.kind, -claim.cents / 100))
+    for number, claim in enumerate(draw(claim_lists) if members else [], 1):
+        member = members[claim.member % len(members)]
+        for day, cents in _rows_of(claim, member, days.last):
+            claims.append((f"C{number}", member.id, dates[day], claim.kind, cents / 100))
     date = pd.Timestamp
     return ClaimsExtract(
         dated_table(people, {"id": object, "birth": date, "death": date}),
@@ -140,7 +121,7 @@ def claims_extracts(
     *,
     min_people: int = 1,
     max_people: int = 4,
-    max_claims: int = 5,
+    max_claims: int = 20,
     first: datetime.date = FIRST_DAY,
     last: datetime.date = LAST_DAY,
     reversals: bool = True,
@@ -155,7 +136,7 @@ def claims_extracts(
     """`people`, `enrolment` and `claims`. A kind of mess that is switched off never appears.
 
     min_people, max_people: the fewest and the most people.
-    max_claims: the most that one person has, besides reversals and duplicates.
+    max_claims: the most in all, besides reversals and duplicates.
     first, last: the days that the extract covers.
     reversals: rows that take a claim's amount back, on its day or later.
     duplicates: rows that are there twice.
@@ -166,15 +147,25 @@ def claims_extracts(
     leading_zeros: ids such as `001`, beside `1`.
     extreme_amounts: from a cent to ten million, and not only from 1 to 1,000.
     """
-    members = _Members(
-        ExtractDays(first, last, year_ends, leap_days),
+    days = ExtractDays(first, last, year_ends, leap_days)
+    member = st.builds(
+        _DrawnMember,
         ids(max_people, leading_zeros),
         _births(first, leap_days),
-        st.one_of(ORDINARY_CENTS, *EXTREME_CENTS) if extreme_amounts else ORDINARY_CENTS,
-        max_claims,
-        reversals=reversals,
-        duplicates=duplicates,
-        gaps=gaps,
-        after_death=after_death,
+        st.tuples(st.just(0) | days.positions, st.just(days.last) | days.positions),
+        st.lists(st.tuples(days.positions, st.integers(1, LONGEST_GAP)), max_size=2 if gaps else 0),
+        st.booleans(),
     )
-    return _extracts(members, min_people, max_people)
+    claim = st.builds(
+        _DrawnClaim,
+        st.integers(0, max_people),
+        days.positions,
+        st.sampled_from(KINDS),
+        st.one_of(ORDINARY_CENTS, *EXTREME_CENTS) if extreme_amounts else ORDINARY_CENTS,
+        st.integers(0, LONGEST_DELAY - 1),
+        sometimes(after_death),
+        sometimes(reversals),
+        sometimes(duplicates),
+    )
+    members = st.lists(member, min_size=min_people, max_size=max_people, unique_by=lambda drawn: drawn.id)
+    return _extracts(days, members, st.lists(claim, max_size=max_claims))
