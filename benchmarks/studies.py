@@ -1,7 +1,7 @@
 """Studies, the runner and the strategies.
 
-Two long measurements run alone, on a quiet machine: `python -m benchmarks.studies workers` (two workers
-against one on copd-recovery) and `python -m benchmarks.studies scale` (100,000 small replications).
+Three long measurements run alone, on a quiet machine, as `python -m benchmarks.studies NAME`: `workers` (two
+workers against one on copd-recovery as it ships), `scale` (100,000 small replications) and `export FORMAT`.
 """
 
 import resource
@@ -106,10 +106,10 @@ def peers() -> Iterator[tuple[str, str, float, float]]:
             yield what, peer, cpu_seconds(call), float(done.stdout.split()[-1])
 
 
-def workers(replications: int = 300) -> None:
+def workers() -> None:
     """Wall time of the whole command, report included. A short run first fills the cache of kernels."""
     seconds = {}
-    for count, runs in ((0, 2), (1, replications), (2, replications)):
+    for count, options in ((0, ["--replications=2"]), (1, []), (2, [])):
         with tempfile.TemporaryDirectory() as out:
             command = [
                 sys.executable,
@@ -118,7 +118,7 @@ def workers(replications: int = 300) -> None:
                 "copd-recovery",
                 "--out",
                 out,
-                f"--replications={runs}",
+                *options,
             ]
             started = time.perf_counter()
             subprocess.run([*command, "--workers", str(count or 1)], check=bool(count), capture_output=True)
@@ -128,15 +128,30 @@ def workers(replications: int = 300) -> None:
     )
 
 
+def export(claims: int = 10_000_000) -> None:
+    """One format a run, as the peak of memory is the process's: `export meds` or `export omop`."""
+    scenario = scenarios.load("elderly-mortality")
+    people = claims // 78
+    tables = scenarios.simulate(scenario, set={"cohort.people": people, "further_test_people": 0})
+    with tempfile.TemporaryDirectory() as out:
+        started = time.process_time()
+        scenarios.export_tables(tables, out, sys.argv[2])
+        seconds = time.process_time() - started
+    print(f"{len(tables['events']):,} claims as {sys.argv[2]}: {seconds:.1f} CPU s; peak {_peak():.0f} MB")
+
+
+def _peak() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
 def scale(replications: int = 100_000) -> None:
     bare, whole = (
         cpu_seconds(partial(_nothing, replications)),
         cpu_seconds(partial(_saved, _study(replications))),
     )
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     print(f"the runner alone: {1000 * bare / replications:.3f} CPU ms a replication")
-    print(f"a whole study, saved and reported: {1000 * whole / replications:.3f} ms; peak {peak:.0f} MB")
+    print(f"a whole study, saved and reported: {1000 * whole / replications:.3f} ms; peak {_peak():.0f} MB")
 
 
 if __name__ == "__main__":
-    {"workers": workers, "scale": scale}[sys.argv[1]]()
+    {"workers": workers, "scale": scale, "export": export}[sys.argv[1]]()

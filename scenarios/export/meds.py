@@ -36,13 +36,17 @@ class _Codes(dict[str, int]):
         numbers = [self[f"{INVENTED}//{name}//{level}"] for level in levels.tolist()]
         if (positions < 0).any():
             numbers.append(self[f"{INVENTED}//{name}"])
-        return np.array(numbers, np.int32)[positions]
+        return np.asarray(np.array(numbers, np.int32)[positions])
 
 
 def _rows(person: pd.Series, time: Any, code: Any, value: Any = np.nan) -> dict[str, Array]:
-    columns = {"subject_id": (person, np.int64), "time": (time, "datetime64[us]")}
-    columns |= {"code": (code, np.int32), "numeric_value": (value, np.float32)}
-    return {name: np.broadcast_to(np.asarray(*given), len(person)) for name, given in columns.items()}
+    columns = {
+        "subject_id": np.asarray(person, np.int64),
+        "time": np.asarray(time, "datetime64[us]"),
+        "code": np.asarray(code, np.int32),
+        "numeric_value": np.asarray(value, np.float32),
+    }
+    return {name: np.broadcast_to(values, len(person)) for name, values in columns.items()}
 
 
 def _parts(records: Records, codes: _Codes) -> Iterator[dict[str, Array]]:

@@ -54,7 +54,8 @@ class LocalConcepts:
     def ids(self, domain: str, labels: pd.Series) -> Array:
         """The concept of each label, or `NO_MATCH` for an empty one."""
         positions, levels = pd.factorize(labels)
-        return np.array([*(self.id(domain, str(level)) for level in levels.tolist()), NO_MATCH])[positions]
+        concepts = [self.id(domain, str(level)) for level in levels.tolist()]
+        return np.asarray(np.take([*concepts, NO_MATCH], positions))
 
     def tables(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """The vocabulary tables, with just the rows that the export's foreign keys need."""
