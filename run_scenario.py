@@ -150,8 +150,14 @@ def _simulate(options: Options, invocation: Invocation) -> None:
     if "out" not in options:
         folder = running.default_folder(source, seed=options.get("seed"), set=options.get("set"))
         options["out"] = folder / f"replication-{options.get('replication', 0)}"
-    for name, table in running.simulate(source, **options).items():
-        print(f"{options['out'] / name}.csv: {len(table):,} rows")
+    suffix = options.get("format", "csv")
+    tables = running.simulate(source, **options)
+    if suffix in ("meds", "omop"):
+        counts = ", ".join(f"{name} {len(table):,}" for name, table in tables.items())
+        print(f"{options['out']}: {suffix.upper()}, from these rows: {counts}")
+        return
+    for name, table in tables.items():
+        print(f"{options['out'] / name}.{suffix}: {len(table):,} rows")
 
 
 def _rerun(options: Options, invocation: Invocation) -> None:
@@ -416,7 +422,7 @@ def _parser() -> tuple[_Parser, list[str]]:
     schema.option("--kind KIND", "of this kind of scenario alone")
     schema.option("--markdown", "the reference of every key instead")
     schema.file_options()
-    simulate = _command(commands, "simulate", _simulate, "write one replication's tables as CSV files")
+    simulate = _command(commands, "simulate", _simulate, "write one replication's tables as files")
     fit = _command(commands, "fit", _fit, "fit a model to your own files")
     _add_fits(fit.add_subparsers(title="methods", required=True))
     _add_predict(commands)
@@ -431,6 +437,10 @@ def _parser() -> tuple[_Parser, list[str]]:
     run.option("--timeout SECONDS", "a replication that takes longer has failed", float)
     simulate.output_options()
     simulate.option("--replication N", "which replication (default: 0)", int)
+    simulate.option("--format csv|parquet|meds|omop", "the last two are those standards' own layouts")
+    simulate.option("--dates", "write dates, not numbers")
+    simulate.option("--start DATE", "the date of time 0, like 2024-04-01", datetime.date.fromisoformat)
+    simulate.option("--time-unit UNIT", "of the times, if the scenario does not say: day, year, ...")
     rerun.add_argument("replication", metavar="REPLICATION", type=int, help="its number, from 0")
     rerun.option("--part NAME", "the part of the scenario (default: the first)")
 
