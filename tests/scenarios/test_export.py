@@ -215,7 +215,7 @@ def test_claims_in_whole_days_are_dated_the_day_on_which_they_fell(tmp_path):
 
 def test_a_start_moves_the_wards_own_calendar(tmp_path):
     ward = {"kind": "capacity", "days": 28, "warm_up": 0, "wards": {"w": {"beds": 9, "stay": {"fixed": 1}}}}
-    ward["arrivals"] = {"all": {"rate": 1, "to": "w", "weekly": [7, 0, 0, 0, 0, 0, 0]}}
+    ward["arrivals"] = {"all": {"rate": 1, "to": "w", "weekdays": [7, 0, 0, 0, 0, 0, 0]}}
     scenarios.simulate(ward, start=START, format="parquet", out=tmp_path)
     assert set(pd.read_parquet(tmp_path / "visits.parquet")["requested"].dt.day_name()) == {"Monday"}
 

@@ -42,7 +42,10 @@ class CapacityBase:
 
     def _one_replication(self, streams: Streams) -> Result:
         result = Result(BASE, self.run, controlled=False)
-        result.sums.add(pd.DataFrame(self.run(streams)).assign(replication=0), np.zeros(1, int))
+        totals = pd.DataFrame(self.run(streams))
+        # The measures are jackknifed means, which need two batches. The mean of two copies is the one.
+        for copy in range(2):
+            result.sums.add(totals.assign(replication=copy), np.array([copy]))
         return result
 
 
