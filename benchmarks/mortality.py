@@ -1,17 +1,23 @@
 """Mortality prediction.
 
-Two long measurements run alone: `python -m benchmarks.mortality paper` (the paper's size) and
-`python -m benchmarks.mortality search` (the default search against 100 of the paper's random candidates).
+Three long measurements run alone, as `python -m benchmarks.mortality NAME`: `paper` (the paper's size),
+`million` (scoring a million members), and `search` (the default search against the paper's random one).
 """
 
+import os
 import resource
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.ensemble import RandomForestClassifier
 
 import scenarios
 from benchmarks._timing import cpu_seconds
@@ -19,6 +25,7 @@ from estimators import claims_features, compare_mortality, fit_mortality
 from estimators.mortality.cohort import StudyCohort
 from estimators.mortality.estimator import compare
 from estimators.mortality.history import History
+from estimators.mortality.learners import LabelledRows, train
 from estimators.mortality.members import Members
 from estimators.mortality.options import YEAR, StudyPeriod, Training
 from sim.core.streams import Streams
@@ -27,8 +34,9 @@ PAPER_PEOPLE = 373_077
 PERIODS = [(back, ahead) for back in range(1, 6) for ahead in range(6 - back)]
 
 
-def _tables(people: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    tables = scenarios.simulate("elderly-mortality", set={"cohort.people": people, "further_test_people": 0})
+def _tables(people: int, days: int = 2190, seed: int = 1) -> tuple[pd.DataFrame, pd.DataFrame]:
+    changes = {"cohort.people": people, "cohort.follow_up": days, "further_test_people": 0}
+    tables = scenarios.simulate("elderly-mortality", set=changes, seed=seed)
     return tables["events"], tables["people"]
 
 
@@ -79,6 +87,56 @@ def peers() -> Iterator[tuple[str, str, float, float]]:
             cpu_seconds(partial(ours, [years])),
             theirs[years],
         )
+    yield "a forest of 200 trees, 7,000 people", "scikit-learn", *_forests(events, people)
+
+
+def _forests(events: pd.DataFrame, people: pd.DataFrame) -> tuple[float, float]:
+    matrix, columns = claims_features(events, people, YEAR)
+    x = matrix[:7000, np.flatnonzero(columns["code"] == "")].toarray()
+    died = people["died"].to_numpy(bool)[:7000]
+    settings = {"n_estimators": 200, "max_samples": 0.5, "min_samples_leaf": 17}
+    train("forest", LabelledRows(x[:100], died[:100]), settings, 0)
+    ours = cpu_seconds(lambda: train("forest", LabelledRows(x, died), settings, 0))
+    return ours, cpu_seconds(lambda: RandomForestClassifier(**settings).fit(x, died))
+
+
+def _gigabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def _write_million(folder: Path) -> None:
+    """Dated files of a million members, with the claims in order of date, and a predictor of each kind."""
+    start = np.datetime64("2020-01-01")
+    events, people = _tables(1_000_000, days=1260, seed=2)
+    events["time"] = start + events["time"].to_numpy().astype("timedelta64[D]")
+    events.take(np.argsort(events["time"].to_numpy(), kind="stable")).to_parquet(
+        folder / "events.parquet", index=False
+    )
+    for column in ("entry", "exit"):
+        people[column] = start + people[column].to_numpy().astype("timedelta64[D]")
+    people.to_parquet(folder / "people.parquet")
+    print(f"{len(people):,} people and {len(events):,} claims", flush=True)
+    training = _tables(40_000, days=1095)
+    for learner in ("forest", "xgboost"):
+        fit = fit_mortality(*training, index_time=730, follow_up=2, learner=learner, rng=1)
+        fit.save(folder / learner)
+
+
+def million() -> None:
+    """`truthbed predict` on Parquet files, with the reasons and the validation."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        # In a process of its own, since a child starts with its parent's peak of memory.
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(_write_million, folder).result()
+        for learner in ("forest", "xgboost"):
+            files = ["events.parquet", "--people", "people.parquet", "--index-time", "2022-01-01"]
+            command = [sys.executable, "-m", "run_scenario", "predict", learner, *files]
+            usage = os.wait4(subprocess.Popen(command, cwd=folder).pid, 0)[2]
+            print(
+                f"{learner}: {usage.ru_utime + usage.ru_stime:.0f} CPU s, {_gigabytes(usage):.2f} GB",
+                flush=True,
+            )
 
 
 def paper() -> None:
@@ -91,10 +149,8 @@ def paper() -> None:
     print(accuracy.pivot(index=["follow_up", "distance"], columns="learner", values="estimate").round(3))
     ratios = table["estimate"][table["measure"] == "calibration_ratio"]
     print(f"Predicted over observed deaths: {ratios.min():.3f} to {ratios.max():.3f}")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(
-        f"{time.perf_counter() - start:.0f} s, {time.process_time():.0f} CPU s, {peak / 1e9:.2f} GB at most"
-    )
+    peak = _gigabytes(resource.getrusage(resource.RUSAGE_SELF))
+    print(f"{time.perf_counter() - start:.0f} s, {time.process_time():.0f} CPU s, {peak:.2f} GB at most")
 
 
 def search() -> None:
@@ -114,4 +170,4 @@ def search() -> None:
 
 
 if __name__ == "__main__":
-    {"paper": paper, "search": search}[sys.argv[1]]()
+    {"paper": paper, "million": million, "search": search}[sys.argv[1]]()
