@@ -72,7 +72,7 @@ def calibration_figure(tables: Mapping[str, pd.DataFrame]) -> Figure:
             people=table["people"],
         )
         marks.append(points)
-    axes = Axis("Predicted risk", format=".0%"), Axis("Observed risk", format=".0%")
+    axes = Axis("Predicted risk", format=".1%"), Axis("Observed risk", format=".1%")
     return Figure(prose("calibration_caption"), [Chart("", *axes, marks, height=3.4)])
 
 
@@ -86,7 +86,7 @@ def _decision_chart(curve: pd.DataFrame) -> Chart:
     marks.append(Line(curve.index, curve["everyone"], colour=GREY, dash="dashed", label="Act on everyone"))
     highest = max(curve["model"].iloc[0], curve["everyone"].iloc[0], 0.001)
     benefit = Axis("Net benefit", limits=(-0.15 * highest, 1.1 * highest))
-    return Chart("", Axis("The risk from which one would act", format=".0%"), benefit, marks)
+    return Chart("", Axis("The risk from which one would act", format=".1%"), benefit, marks)
 
 
 def _top_grid(top: pd.DataFrame, cases: str) -> Grid:

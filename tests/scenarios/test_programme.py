@@ -158,7 +158,7 @@ def test_the_report_sets_the_claim_beside_the_truth(tmp_path):
     assert outcome.passed
     assert "before-and-after" in outcome.answer
     assert set(outcome.results["policy"]) == {"nobody", "predictor", "random", "age", "cost", "true_state"}
-    assert "Would have happened anyway" in (tmp_path / "report.html").read_text("utf-8")
+    assert "Claimed change" in (tmp_path / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

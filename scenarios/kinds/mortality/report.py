@@ -82,7 +82,7 @@ def later_year_section(fit: MortalityFit) -> Section:
         table=later.table,
     )
     tables = {"The same year": fit.table, "A later year": later.table}
-    return Section(title, [text, risks.measures_grid(PREDICTORS[fit.learner], tables, folded=True)])
+    return Section(title, [text, risks.measures_grid("Every measure in both years", tables, folded=True)])
 
 
 def features(trial: DataSetFits) -> pd.DataFrame:

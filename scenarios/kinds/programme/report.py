@@ -22,12 +22,12 @@ MEASURES = {
     "cost": "Cost of claims",
     "net_cost": "Cost with the programme's",
 }
+COSTS = (MEASURES["cost"], MEASURES["net_cost"])
 QUANTITIES = {
     "before": "Year before",
     "after": "Year after",
-    "claimed": "Before-and-after claims",
+    "claimed": "Claimed change",
     "true_effect": "True effect",
-    "regression_to_mean": "Would have happened anyway",
 }
 
 
@@ -56,9 +56,11 @@ def _effects_section(trial: ProgrammeTrial, effects: ProgrammeEffects) -> Sectio
     blocks: list[str | Figure | Grid] = [
         prose("about_programme", trial=trial),
         Figure(prose("effects_caption"), panels),
-        _grid(prose("effects_caption"), changes),
+        _grid(prose("changes_caption"), {name: changes[name] for name in changes if name not in COSTS}),
         _grid(prose("totals_caption"), totals, folded=True),
     ]
+    if COSTS[0] in changes:
+        blocks.insert(-1, _grid(prose("costs_caption"), {name: changes[name] for name in COSTS}))
     if "predictor" in trial.policies and len(trial.policies) > 1:
         others = effects.against("predictor").drop(NOBODY)
         blocks.append(_grid(prose("against_predictor_caption"), _by_measure(others), folded=True))
