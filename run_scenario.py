@@ -301,10 +301,11 @@ def _command(
 def _add_fits(methods: Any) -> None:
     people = "Of the people: id, and any of entry, exit, died, death and birth."
     stays = _command(
-        methods, "stays", _fit, "lengths of stay, by a phase-type model",
+        methods, "stays", _fit, "lengths of stay, exits and targets",
         "Columns: los, or admission and discharge; optionally destination (empty: still in hospital).",
     )  # fmt: skip
-    stays.option("--phases N", "how many phases (default: chosen by BIC)", int, "fit.")
+    stays.option("--phases N", "fit a Coxian of this many phases", int, "fit.")
+    stays.option("--families NAME ...", "a family for BIC to choose from, such as lognormal", into="fit.")
     stays.option("--covariates FORMULA", 'such as "age + sex"', into="fit.")
     stays.option("--recorded HOW", "exact, nights or days_started", into="fit.")
     stays.option("--target [EXIT=]DAYS ...", "a target stay, for all exits or for one", into="top.targets")
