@@ -20,7 +20,7 @@ from sim.core.spec import Array
 
 BLOCK = 2048
 """People worked on at once, with two random effects: few enough to stay in the processor's cache."""
-DENSITIES_AT_ONCE = 100_000
+DENSITIES_AT_ONCE = 40_000
 FEWEST_PEOPLE = 32
 MAX_REWEIGHTINGS = 30
 
