@@ -186,8 +186,9 @@ class QuadratureError:
         """The likelihood with its worst parts refined; None if the limits allow none of them."""
         space = self.objective.space
         rungs = self.objective.rungs
+        least = min(0.5, excess.max() / 2)
         for part in np.argsort(-excess).tolist():
-            matters = excess[part] >= min(0.5, excess.max() / 2) and (part == 0 or excess[part] >= NEGLIGIBLE)
+            matters = excess[part] >= least and (part == 0 or excess[part] >= NEGLIGIBLE)
             # The last rung of a ladder serves only to check the one before it.
             has_rung = rungs[part] + 2 < len(MARKER_LADDER if part > 1 else LADDER)
             raised = space.raised(rungs, part)
@@ -270,7 +271,15 @@ class _Search:
         def information(point: Point) -> Array:
             return observed_information(coarser, point._replace(score=coarser(point.x)), bounds)
 
-        return maximise(objective, self.x, bounds, curvature=self.curvature, information=information)
+        # The coarser rule, tilted to have the finer one's gradient here, takes the last small steps cheaply.
+        tilt = objective(self.x).gradient - coarser(self.x).gradient
+
+        def tilted(x: Array) -> Score:
+            value, gradient, outer_products = coarser(x)
+            return Score(value + tilt @ (x - self.x), gradient + tilt, outer_products)
+
+        near = local_maximum(tilted, self.x, bounds, curvature=self.curvature, steps=50)
+        return maximise(objective, near.x, bounds, curvature=near.curvature, information=information)
 
     def _is_hopeless(self, excesses: list[float]) -> bool:
         """Whether two refinements have left a third of a large error: the search is on a ridge."""
