@@ -21,8 +21,11 @@ CANDIDATES = 128
 _LATTICE = np.arange(CANDIDATES)[:, None] * [1 / CANDIDATES, (5**0.5 - 1) / 2, 2**0.5 - 1]
 PILOT_PEOPLE, PILOT_ROUNDS, PILOT_FEWEST = 60_000, 4, 10
 SHORTENING = (0.5, 1.5)
+# The keys on which the pilot depends, and how many pilots' results are kept.
+CALIBRATED, REMEMBERED = {"arrivals", "wards", "delays", "start"}, 16
 
-_shortenings: weakref.WeakKeyDictionary[Plan, Array] = weakref.WeakKeyDictionary()
+_by_plan: weakref.WeakKeyDictionary[Plan, Array] = weakref.WeakKeyDictionary()
+_by_network: dict[tuple[str | int, ...], Array] = {}
 
 
 class TimedPathways(Pathways):
@@ -148,12 +151,21 @@ class TimedPathways(Pathways):
 
 def _shortening(plan: Plan) -> Array:
     """By law of stay and rule of discharge, the factor on stays that keeps their mean."""
-    if plan not in _shortenings:
-        factors = np.ones((len(plan.stays.laws), plan.calendar.rules))
-        if plan.calendar.rules > 1:
-            _calibrate(plan, factors)
-        _shortenings[plan] = factors
-    return _shortenings[plan]
+    if plan not in _by_plan:
+        # A search makes many plans that differ only in their beds.
+        network = plan.network
+        but_beds = network.model_dump_json(include=CALIBRATED, exclude={"wards": {"__all__": {"beds"}}})
+        key = (but_beds, *network.delays_in_force(), len(plan.stays.laws))
+        factors = _by_network.get(key)
+        if factors is None:
+            factors = np.ones((len(plan.stays.laws), plan.calendar.rules))
+            if plan.calendar.rules > 1:
+                _calibrate(plan, factors)
+            if len(_by_network) >= REMEMBERED:
+                _by_network.clear()
+            _by_network[key] = factors
+        _by_plan[plan] = factors
+    return _by_plan[plan]
 
 
 def _calibrate(plan: Plan, factors: Array) -> None:
