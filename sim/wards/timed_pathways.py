@@ -25,7 +25,7 @@ SHORTENING = (0.5, 1.5)
 CALIBRATED, REMEMBERED = {"arrivals", "wards", "delays", "start"}, 16
 
 _by_plan: weakref.WeakKeyDictionary[Plan, Array] = weakref.WeakKeyDictionary()
-_by_network: dict[tuple[str | int, ...], Array] = {}
+_by_network: dict[tuple[object, ...], Array] = {}
 
 
 class TimedPathways(Pathways):
