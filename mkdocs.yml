@@ -33,6 +33,7 @@ nav:
       - Fit and simulate claims: claims.md
       - Fit markers and survival: joint.md
       - Predict deaths: mortality.md
+      - Try a targeted programme: programmes.md
       - Run a simulation study: studies.md
       - Draw data for property tests: strategies.md
       - Export to MEDS and OMOP: export.md

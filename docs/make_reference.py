@@ -60,7 +60,12 @@ def _entry(name: str, thing: object) -> list[str]:
 
 
 def python_reference() -> str:
-    lines = ["# Every Python name", "", "Made from the docstrings. [Python](python.md) has the conventions.", ""]
+    lines = [
+        "# Every Python name",
+        "",
+        "Made from the docstrings. [Python](python.md) has the conventions.",
+        "",
+    ]
     for name in PACKAGES:
         package = importlib.import_module(name)
         lines += [f"## `{name}`", ""]

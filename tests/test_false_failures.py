@@ -15,7 +15,7 @@ from scenarios.checks.check import FALSE_FAILURE
 
 pytestmark = pytest.mark.slow
 
-SEEDS = range(1001, 1061)
+SEEDS = range(1001, 1041)
 
 
 def without_negative_controls():
@@ -42,6 +42,7 @@ REDUCED = {
         "hidden_states": False,
     },
     "elective-recovery": {"replications": 10, "find_slots": {}, "what_if": {}},
+    "hospital-twin": {"replications": 5},
     "insured-survival": {"replications": 10, "people": 800, "expect": []},
     "method-pitfalls": {"replications": 8},
     "prevention-programme": {

@@ -33,7 +33,7 @@ class ColumnError(InputError):
 class TableError(ColumnError):
     """A fault in a table. Rows are index labels, which the file reader maps to files and lines."""
 
-    def __init__(self, table: str, problem: str, remedy: str = "", rows: Any = (), *, key: str = "") -> None:
+    def __init__(self, table: str, problem: str, remedy: str, rows: Any = (), *, key: str = "") -> None:
         super().__init__(problem, remedy, key=key)
         self.table = table
         self.rows = rows
@@ -106,7 +106,7 @@ class Table:
         return self if keep.all() else Table(self.name, self.frame[keep])
 
     def refuse(
-        self, bad: Any, problem: str, remedy: str = "", *, showing: str | None = None, key: str = ""
+        self, bad: Any, problem: str, remedy: str, *, showing: str | None = None, key: str = ""
     ) -> None:
         """Raise if any row is bad.
 

@@ -23,6 +23,7 @@ from scenarios.app.workspace import MAX_UPLOAD, Workspace
 STATIC = Path(__file__).with_name("static")
 REPORT_STYLE = Path(__file__).parents[1] / "report" / "report.css"
 POLL_SECONDS = 0.15
+PART_NAMES = {"base": "Today"}
 FOR_THIS_RUN = {"Cache-Control": "private, max-age=86400"}
 
 
@@ -70,7 +71,8 @@ def _shiny_app(workspace: Workspace) -> App:
             work, _ = screens.work_at(workspace, input.address())
             job = workspace.jobs.of(work) if work else None
             if job and job.progress:
-                await session.send_custom_message("progress", vars(job.progress))
+                part = PART_NAMES.get(job.progress.part, job.progress.part)
+                await session.send_custom_message("progress", vars(job.progress) | {"part": part})
 
         @reactive.effect(priority=1)
         @reactive.event(input.address)

@@ -54,7 +54,7 @@ class InputError(ValueError):
     """Bad input: where it is (`file`, `lines`, `key`), the `problem`, and the `remedy`."""
 
     def __init__(
-        self, problem: str, remedy: str = "", *, file: str = "", lines: Sequence[int] = (), key: str = ""
+        self, problem: str, remedy: str, *, file: str = "", lines: Sequence[int] = (), key: str = ""
     ) -> None:
         super().__init__(problem, remedy)
         self.marked_problem = problem

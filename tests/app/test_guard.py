@@ -4,8 +4,6 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-pytestmark = pytest.mark.xdist_group("app")
-
 UPGRADE = {
     "Connection": "Upgrade",
     "Upgrade": "websocket",

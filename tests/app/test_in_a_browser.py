@@ -12,8 +12,6 @@ from playwright.sync_api import expect
 
 import run_scenario
 
-pytestmark = pytest.mark.xdist_group("app")
-
 HOSTILE = "<img src=x onerror=alert(1)>"
 
 
