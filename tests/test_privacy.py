@@ -1,4 +1,4 @@
-"""Plants one person whose values nobody shares, and looks for them in all that each `fit` command passes on."""
+"""Plants one person whose values nobody shares, and looks for them in all that each fit passes on."""
 
 import dataclasses
 import json
