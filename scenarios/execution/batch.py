@@ -1,5 +1,6 @@
 """A run of consecutive replications, as one worker does them."""
 
+import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,9 +15,12 @@ from sim.core.streams import Streams
 
 Task = Callable[[Streams], pd.DataFrame | Mapping[str, Any]]
 """One replication: a function from its streams to rows (a DataFrame, or a mapping of columns)."""
+Column = Array | list[Any]
 
 MACHINE_FAULTS = (MemoryError, OSError, ImportError)
 """These may not happen again, so the batch that met one is not saved."""
+_PLAIN = {float, str}
+UNEVEN = "give every column one value, or the same number of values"
 
 
 @dataclass(frozen=True)
@@ -61,33 +65,53 @@ def cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"[:500].removesuffix(": ")
 
 
-def columns_of(result: pd.DataFrame | Mapping[str, Any], number: int) -> dict[str, Array]:
-    """Arrays and not a frame, which would cost more to make than a small replication does."""
-    columns = {"replication": np.array([number])}
+def _column(values: Any) -> Column:
+    """A list of single values stays one, as an array costs more to make than a small replication does."""
+    if type(values) is list and _PLAIN.issuperset(map(type, values)):
+        return values.copy()
+    array = np.array(values, ndmin=1)
+    if array.ndim > 1:
+        raise ValueError(UNEVEN)
+    # NumPy would turn a missing value among texts into the text 'nan'.
+    return np.array(values, object, ndmin=1) if array.dtype.kind == "U" else array
+
+
+def columns_of(result: pd.DataFrame | Mapping[str, Any], number: int) -> dict[str, Column]:
+    """One replication's columns, all of one length."""
+    columns: dict[str, Column] = {"replication": [number]}
     for name, values in result.items():
-        array = np.array(values, ndmin=1)
-        # NumPy would turn a missing value among texts into the text 'nan'.
-        columns.setdefault(name, np.array(values, object, ndmin=1) if array.dtype.kind == "U" else array)
-    shapes = {array.shape for array in columns.values()} - {(1,)}
-    if not shapes:
+        columns.setdefault(name, _column(values))
+    lengths = set(map(len, columns.values())) - {1}
+    if not lengths:
         return columns
-    shape = shapes.pop()
-    if shapes or len(shape) > 1:
-        raise ValueError("give every column one value, or the same number of values")
-    return {
-        name: array if array.shape == shape else array.repeat(shape[0]) for name, array in columns.items()
-    }
+    rows = lengths.pop()
+    if lengths:
+        raise ValueError(UNEVEN)
+    for name, column in columns.items():
+        if len(column) != rows:
+            columns[name] = column * rows if isinstance(column, list) else column.repeat(rows)
+    return columns
 
 
-def table_of(parts: Sequence[Mapping[str, Array]]) -> pd.DataFrame:
+def _joined(pieces: Sequence[Column]) -> Array:
+    arrays = []
+    for are_lists, run in itertools.groupby(pieces, lambda piece: isinstance(piece, list)):
+        if are_lists:
+            arrays.append(pd.Series(list(itertools.chain.from_iterable(run)), dtype=object).infer_objects())
+        else:
+            arrays.extend(run)
+    return np.concatenate(arrays)
+
+
+def table_of(parts: Sequence[Mapping[str, Column]]) -> pd.DataFrame:
     """The parts' rows, one after another. A column that a part lacks is empty there."""
     parts = [part for part in parts if len(part["replication"])]
     if not parts:
         return pd.DataFrame({"replication": np.empty(0, int)})
     columns = {}
-    for name in dict.fromkeys(name for part in parts for name in part):
-        pieces = [part[name] if name in part else np.full(len(part["replication"]), np.nan) for part in parts]
-        columns[name] = np.concatenate(pieces)
+    for name in dict.fromkeys(itertools.chain.from_iterable(parts)):
+        pieces = [part[name] if name in part else [np.nan] * len(part["replication"]) for part in parts]
+        columns[name] = _joined(pieces)
     return pd.DataFrame(columns).infer_objects()
 
 

@@ -15,6 +15,10 @@ LAST_DAY = datetime.date(2024, 12, 31)
 ID_NUMBERS = 3
 ID_WIDTHS = (1, 3, 9)
 
+is_present = st.integers(0, 7).map(bool)
+"""Whether a drawn person or claim is in the tables. Hypothesis cannot cut an item of many draws from the
+middle of a list, but it can shrink this to False."""
+
 
 class ExtractDays:
     """The days on which anything may happen. A date is drawn as a position among them."""
@@ -43,6 +47,12 @@ def ids(most: int, leading_zeros: bool) -> st.SearchStrategy[str]:
 def sometimes(allowed: bool) -> st.SearchStrategy[bool]:
     """Whether a kind of mess happens here. It never does if it is switched off."""
     return st.booleans() if allowed else st.just(False)
+
+
+def present(flags: Sequence[bool], fewest: int) -> list[int]:
+    """The positions of the items that are present, with as many others as make up the `fewest`."""
+    in_order = sorted(range(len(flags)), key=lambda position: not flags[position])
+    return sorted(in_order[: max(sum(flags), fewest)])
 
 
 def dated_table(rows: Sequence[tuple[Any, ...]], types: dict[str, Any]) -> pd.DataFrame:

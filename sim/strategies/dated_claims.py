@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 import pandas as pd
 from hypothesis import strategies as st
 
-from sim.strategies.dated import FIRST_DAY, LAST_DAY, ExtractDays, dated_table, ids, sometimes
+from sim.strategies.dated import (
+    FIRST_DAY,
+    LAST_DAY,
+    ExtractDays,
+    dated_table,
+    ids,
+    is_present,
+    present,
+    sometimes,
+)
 
 KINDS = ("outpatient", "inpatient", "pharmacy")
 ORDINARY_CENTS = st.integers(100, 100_000)
@@ -30,6 +39,7 @@ class ClaimsExtract(NamedTuple):
 class _DrawnMember(NamedTuple):
     """Days are positions among the extract's."""
 
+    is_present: bool
     id: str
     birth: datetime.date
     cover: tuple[int, int]
@@ -48,8 +58,9 @@ class _DrawnMember(NamedTuple):
 
 
 class _DrawnClaim(NamedTuple):
-    """Every claim draws the same things, and apart from its member, so that either can be shrunk away."""
+    """Every claim draws the same things, and apart from its member, so that it shrinks alone."""
 
+    is_present: bool
     member: int
     day: int
     kind: str
@@ -93,17 +104,23 @@ def _extracts(
     days: ExtractDays,
     member_lists: st.SearchStrategy[list[_DrawnMember]],
     claim_lists: st.SearchStrategy[list[_DrawnClaim]],
+    min_people: int,
 ) -> ClaimsExtract:
     members = draw(member_lists)
+    shown = present([member.is_present for member in members], min_people)
     dates = days.dates
     people = []
     enrolment: list[tuple[Any, ...]] = []
-    for member in members:
+    for position in shown:
+        member = members[position]
         people.append((member.id, member.birth, dates[max(member.cover)] if member.died else None))
         enrolment.extend((member.id, dates[period[0]], dates[period[-1]]) for period in member.periods())
     claims = []
     for number, claim in enumerate(draw(claim_lists) if members else [], 1):
-        member = members[claim.member % len(members)]
+        position = claim.member % len(members)
+        if not claim.is_present or position not in shown:
+            continue
+        member = members[position]
         for day, cents in _rows_of(claim, member, days.last):
             claims.append((f"C{number}", member.id, dates[day], claim.kind, cents / 100))
     date = pd.Timestamp
@@ -150,6 +167,7 @@ def claims_extracts(
     days = ExtractDays(first, last, year_ends, leap_days)
     member = st.builds(
         _DrawnMember,
+        is_present,
         ids(max_people, leading_zeros),
         _births(first, leap_days),
         st.tuples(st.just(0) | days.positions, st.just(days.last) | days.positions),
@@ -158,6 +176,7 @@ def claims_extracts(
     )
     claim = st.builds(
         _DrawnClaim,
+        is_present,
         st.integers(0, max_people),
         days.positions,
         st.sampled_from(KINDS),
@@ -168,4 +187,4 @@ def claims_extracts(
         sometimes(duplicates),
     )
     members = st.lists(member, min_size=min_people, max_size=max_people, unique_by=lambda drawn: drawn.id)
-    return _extracts(days, members, st.lists(claim, max_size=max_claims))
+    return _extracts(days, members, st.lists(claim, max_size=max_claims), min_people)

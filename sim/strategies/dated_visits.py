@@ -7,7 +7,16 @@ from typing import Any
 import pandas as pd
 from hypothesis import strategies as st
 
-from sim.strategies.dated import FIRST_DAY, LAST_DAY, ExtractDays, dated_table, ids, sometimes
+from sim.strategies.dated import (
+    FIRST_DAY,
+    LAST_DAY,
+    ExtractDays,
+    dated_table,
+    ids,
+    is_present,
+    present,
+    sometimes,
+)
 
 WARDS = ("assessment", "medical", "surgical", "intensive care")
 DAY = 1440
@@ -80,14 +89,16 @@ def hospital_extracts(
     spell = st.tuples(st.lists(stay, min_size=1, max_size=3 if moves else 1), _TIMES_AT_HOME)
     spells = st.lists(spell, min_size=1, max_size=3 if readmissions else 1)
     day = days.positions | st.just(days.last)
-    patient = st.tuples(ids(max_people, leading_zeros), day, st.integers(0, DAY - 2), spells)
+    patient = st.tuples(ids(max_people, leading_zeros), day, st.integers(0, DAY - 2), spells, is_present)
     patients = st.lists(patient, min_size=min_people, max_size=max_people, unique_by=lambda drawn: drawn[0])
 
     @st.composite
     def extracts(draw: st.DrawFn) -> pd.DataFrame:
         rows: list[Any] = []
         numbers = itertools.count(1)
-        for id, day, minute, spells in draw(patients):
+        drawn = draw(patients)
+        for position in present([each[-1] for each in drawn], min_people):
+            id, day, minute, spells, _ = drawn[position]
             own = _patient_rows(days, id, day * DAY + minute, spells, unfinished)
             for _, stays in itertools.groupby(own, key=lambda row: row[0]):
                 spell = f"S{next(numbers)}"
