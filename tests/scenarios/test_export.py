@@ -195,13 +195,13 @@ def test_our_own_recipe_recovers_the_model_from_omop(tmp_path):
     scenarios.export_tables(cohort.tables(), tmp_path, "omop")
     recipe = shutil.copy(Path(__file__).parents[2] / "examples" / "omop-claims.toml", tmp_path)
     fit = scenarios.run(recipe, set={"fit.states": 2, "fit.frailty": "none"}, workers=1).fit
-    high, low = sorted(fit.model.rates, key=lambda state: -fit.params[f"rates.{state}"])
-    truth = {f"rates.{high}": 0.2, f"rates.{low}": 0.02, f"death.{high}": 0.001, f"death.{low}": 0.0002}
-    truth |= {f"transitions.{high}.{low}": 0.02, f"transitions.{low}.{high}": 0.005}
+    high, low = sorted(fit.model.rates, key=lambda state: -fit.params[f"rate.{state}"])
+    truth = {f"rate.{high}": 0.2, f"rate.{low}": 0.02, f"death.{high}": 0.001, f"death.{low}": 0.0002}
+    truth |= {f"transition.{high}.{low}": 0.02, f"transition.{low}.{high}": 0.005}
     errors = (fit.params[list(truth)] / fit.model.per - pd.Series(truth)) / (
         fit.bse[list(truth)] / fit.model.per
     )
-    assert errors.abs().max() < 3.2, errors
+    assert errors.abs().max(skipna=False) < 3.2, errors
 
 
 def test_claims_in_whole_days_are_dated_the_day_on_which_they_fell(tmp_path):
