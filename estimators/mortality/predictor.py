@@ -139,7 +139,7 @@ class RiskPredictor:
         features = self.inputs.features
         claims = ScoredClaims(new.x, *new.history.by_month(new.rows, new.index_time, self.period.follow_up))
         of_features = pd.Series(self.importances[len(self.inputs.covariates.terms) :])
-        of_kinds = of_features.groupby([feature.kind for feature in features]).sum()
+        of_kinds = of_features.groupby(np.array([feature.kind for feature in features], object)).sum()
         return [
             *self.training.unseen_kinds(claims),
             *self.training.late_claims(claims, of_kinds),

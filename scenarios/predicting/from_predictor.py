@@ -43,7 +43,7 @@ class FromPredictor:
             index = float(np.floor(tables["events"]["time"].max()) + 1)
         else:
             index = clock.time_of(request.index_time)
-        new = predictor.read(tables["events"], tables["people"], index, clock)
+        new = predictor.read(self._named_as_in_training(tables["events"]), tables["people"], index, clock)
         differences = predictor.compare_with_training(new, request.accept_differences)
         table = predictor.table(new, REASONS)
         notes = [predictor.about_comparison(new)]
@@ -63,6 +63,13 @@ class FromPredictor:
             warnings=[*self.fit.warnings, *differences],
             notes=notes,
         )
+
+    def _named_as_in_training(self, events: pd.DataFrame) -> pd.DataFrame:
+        """A file with no column `kind` takes its own name as the kind, which another file will not share."""
+        kinds = list(self.fit.predictor.training.monthly)
+        if len(kinds) != 1 or events["kind"].nunique() > 1:
+            return events
+        return events.assign(kind=pd.Categorical.from_codes(np.zeros(len(events), np.int8), kinds))
 
     def _validation(
         self, new: NewPeople, risk: np.ndarray, clock: Clock, request: RiskRequest

@@ -203,3 +203,11 @@ def test_nothing_that_a_few_people_have_is_in_the_file():
     assert "SECRET" not in fit.to_json()
     assert fit.predictor.training.ranges[0][1] < 91
     assert fit.predictor.model.scorer.trees.threshold.max() < 98765
+
+
+def test_a_predictor_that_keeps_no_claim_still_scores():
+    events, people = members(0)
+    people = people.assign(age=people["age"] + 8 * people["died"])
+    fit = fit_mortality(events, people, features=1, learner="logistic", split=(0.7, 0.2, 0.1), rng=1)
+    assert list(fit.importances.index) == ["age"]
+    assert fit.predict(events, people).corr(people["age"], method="spearman") == pytest.approx(1)

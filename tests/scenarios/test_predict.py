@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import scenarios
-from estimators import predict_claims, predict_survival
+from estimators import fit_mortality, predict_claims, predict_survival
 from run_scenario import main
 from sim import simulate_cohort
 from sim.models import CohortModel
@@ -213,3 +213,13 @@ def test_a_joint_model_scores_dated_files_at_a_date(tmp_path):
         theirs = measurements[measurements["id"].isin(some["id"])]
         found = predict_survival(model, theirs, some, landmark=landmark, horizon=landmark + 1, draws=0)
         np.testing.assert_allclose(predictions(tmp_path)["risk"][some["id"]], 1 - found["mean"], rtol=0.01)
+
+
+def test_files_without_kinds_may_have_different_names(tmp_path):
+    events, people = extract(1)
+    events = events.drop(columns="kind")
+    options = {"index_time": 365, "learner": "logistic", "split": (0.7, 0.2, 0.1), "rng": 1}
+    cohort = simulate_cohort(MODEL, people=4000, follow_up=730, rng=4)
+    fit_mortality(cohort.events.assign(kind="claims_2019"), cohort.people, **options).save(tmp_path)
+    found = command(tmp_path, ["predict", tmp_path], (events, people), "--index-time", "2020-01-01")
+    assert found["metrics"]["auc"] > 0.6
