@@ -14,7 +14,7 @@ from estimators.mortality.history import ONLY_KIND, Feature, History
 from estimators.mortality.members import Members
 from estimators.mortality.options import QUIET_DAYS, StudyPeriod, day_text
 from estimators.mortality.outcomes import keep_others
-from estimators.mortality.scorers import Scorer
+from estimators.mortality.scorers import ClassifierScorer, Scorer
 from sim.core.clock import Clock
 from sim.core.errors import InputError, Option
 from sim.core.spec import Array
@@ -61,7 +61,11 @@ class CalibratedScorer:
     def risk(self, x: Array) -> Array:
         """The risk for each row of inputs."""
         scores = [self.scorer.score(x[i : i + ROWS_AT_ONCE]) for i in range(0, len(x), ROWS_AT_ONCE)]
-        return np.asarray(special.expit(self.intercept + self.slope * np.concatenate([[], *scores])))
+        return self.risk_of(np.concatenate([[], *scores]))
+
+    def risk_of(self, scores: Array) -> Array:
+        """The risk that goes with each score."""
+        return np.asarray(special.expit(self.intercept + self.slope * scores))
 
 
 class NewPeople(NamedTuple):
@@ -162,19 +166,26 @@ class RiskPredictor:
             return f"With under {MIN_PEOPLE} people, claims that are missing or late cannot be noticed."
         return "The kinds of claim, the latest months' claims and every input were compared with training's."
 
-    def reasons(self, x: Array, count: int) -> pd.DataFrame:
-        """The inputs that most raise each row's score above an average member's, and their values."""
+    def _with_reasons(self, x: Array, count: int) -> pd.DataFrame:
+        """Each row's risk, the inputs that most raise it above an average member's, and their values."""
+        scorer = self.model.scorer
+        if isinstance(scorer, ClassifierScorer):
+            remedy = f"Use a built-in one, such as {Option('learner', 'forest')}."
+            raise InputError("Your own classifier cannot give reasons.", remedy)
         names = self.inputs.names
+        scores = np.empty(len(x))
         chosen = np.full((len(x), count), -1)
         for first in range(0, len(x), ROWS_AT_ONCE):
             part = slice(first, first + ROWS_AT_ONCE)
-            raised = self.model.scorer.contributions(x[part]) - self.typical_contributions
+            contributions = scorer.contributions(x[part])
+            scores[part] = scorer.score_of(contributions)
+            raised = contributions - self.typical_contributions
             rows = np.arange(len(raised))
             for rank in range(count):
                 best = raised.argmax(axis=1)
                 chosen[part, rank] = np.where(raised[rows, best] > 0, best, -1)
                 raised[rows, best] = 0
-        columns = {}
+        columns = {"risk": self.model.risk_of(scores)}
         for rank, inputs in enumerate(chosen.T, start=1):
             values = x[np.arange(len(x)), inputs].astype(float).round(2)
             columns[f"reason_{rank}"] = pd.Categorical.from_codes(inputs, names)
@@ -183,7 +194,10 @@ class RiskPredictor:
 
     def table(self, new: NewPeople, reasons: int = 0) -> pd.DataFrame:
         """By id: `risk` and so many reasons, which are empty for whoever could not be scored."""
-        table = self.reasons(new.x, reasons) if reasons else pd.DataFrame(index=range(len(new.x)))
-        table.insert(0, "risk", self.model.risk(new.x))
+        table = (
+            self._with_reasons(new.x, reasons)
+            if reasons > 0
+            else pd.DataFrame({"risk": self.model.risk(new.x)})
+        )
         everyone = table.set_axis(new.rows).reindex(range(len(new.members)))
         return everyone.set_axis(new.members.people.ids)

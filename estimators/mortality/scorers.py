@@ -7,7 +7,6 @@ import numpy as np
 from scipy import special
 
 from estimators.mortality.trees import Trees
-from sim.core.errors import InputError, Option
 from sim.core.spec import Array
 
 
@@ -25,7 +24,11 @@ class LinearScorer:
 
     def score(self, x: Array) -> Array:
         """Each row's score."""
-        return np.asarray(self.intercept + self.contributions(x).sum(axis=1))
+        return self.score_of(self.contributions(x))
+
+    def score_of(self, contributions: Array) -> Array:
+        """The scores of rows that have these contributions."""
+        return np.asarray(self.intercept + contributions.sum(axis=1))
 
     def contributions(self, x: Array) -> Array:
         """By row and feature, what it adds to the score."""
@@ -39,10 +42,16 @@ class TreeScorer:
     trees: Trees
     averaged: bool
 
+    def _from_total(self, total: Array) -> Array:
+        return _bounded_log_odds(total / len(self.trees.roots)) if self.averaged else total
+
     def score(self, x: Array) -> Array:
         """Each row's score."""
-        total = self.trees.total(x)
-        return _bounded_log_odds(total / len(self.trees.roots)) if self.averaged else total
+        return self._from_total(self.trees.total(x))
+
+    def score_of(self, contributions: Array) -> Array:
+        """The scores of rows that have these contributions, which saves going down the trees again."""
+        return self._from_total(self.trees.value[self.trees.roots].sum() + contributions.sum(axis=1))
 
     def contributions(self, x: Array) -> Array:
         """By row and feature, what it adds to the trees' total."""
@@ -60,13 +69,6 @@ class ClassifierScorer:
         if hasattr(self.classifier, "predict_proba"):
             return _bounded_log_odds(self.classifier.predict_proba(x)[:, 1].astype(float))
         return np.asarray(self.classifier.decision_function(x), float)
-
-    def contributions(self, x: Array) -> Array:
-        """There are none to give."""
-        raise InputError(
-            "Your own classifier cannot give reasons.",
-            f"Use a built-in one, such as {Option('learner', 'forest')}.",
-        )
 
 
 Scorer = LinearScorer | TreeScorer | ClassifierScorer

@@ -79,6 +79,7 @@ def test_a_loaded_fit_has_all_that_the_saved_one_had(learner, tmp_path):
     assert loaded.to_json() == fit.to_json()
     pd.testing.assert_frame_equal(loaded.validation.subgroups, fit.validation.subgroups)
     pd.testing.assert_frame_equal(loaded.explain(*members(1)), fit.explain(*members(1)))
+    np.testing.assert_allclose(fit.explain(*members(1))["risk"], fit.predict(*members(1)), rtol=1e-10)
 
 
 @pytest.mark.parametrize(
