@@ -110,6 +110,8 @@ class ObservedFigures:
         life = self.life
         stays = np.minimum(life.times, life.horizon)[:, None]
         mean = life.mean_stay(life.horizon) if chosen.all() else life.mean_among(stays, chosen)
+        if people == 1:
+            return ObservedFigure(at, mean.estimate, np.nan, 0, np.inf, people)
         if mean.se < 1e-12 * (1 + mean.estimate):
             return ObservedFigure(at, mean.estimate, 0, mean.estimate, mean.estimate, people)
         mass = np.append(life.mass @ chosen, life.beyond)
@@ -161,7 +163,11 @@ class ObservedFigures:
             return None
         share = self._share_among(life.times[:, None] <= estimate, chosen)
         reach = Z * max(share.se, np.sqrt(compliance * (1 - compliance) / people))
-        ends = [estimate, quantile(compliance - reach), quantile(compliance + reach)]
+        # Among few stays the normal law puts the ends too close, so they are at least the binomial's ranks.
+        low_rank, high_rank = np.ceil(special.bdtrik([0.025, 0.975], people, compliance))
+        lowest = min(compliance - reach, low_rank / people)
+        highest = max(compliance + reach, (high_rank + 1) / people)
+        ends = [estimate, quantile(lowest) if lowest > 0 else np.nan, quantile(highest)]
         if records.recorded == "exact":
             ends = [float(f"{days:.3g}") for days in ends]
         estimate, low, high = ends

@@ -20,6 +20,8 @@ FEW_COSTS = 10
 """So few different costs are a price list, which no continuous family describes."""
 TOTAL_WITHIN = 0.05
 """Assumed: a family that gives the total cost to within this share is good enough."""
+MOST_CHANCE_MISS = 0.25
+"""Assumed: few costs may miss their total by more, by chance, but no greater miss than this is accepted."""
 COST_LEFT_OUT = "The cost is left out: neither a gamma nor a lognormal suits it. A `kind` column may help."
 
 
@@ -51,8 +53,12 @@ def _pooled_family(costs: pd.Series, kinds: Any) -> str | None:
     lognormal = -(np.log(2 * np.pi * variance) + 1) / 2
     if gamma > lognormal:
         return GAMMA
-    error = abs(np.exp(mean_logs + variance / 2).mean() - costs.mean())
-    return LOGNORMAL if error < TOTAL_WITHIN * costs.mean() else None
+    fitted_means = np.exp(mean_logs + variance / 2)
+    # If the costs are lognormal, the miss has the variance of their mean less that of the fitted mean.
+    excess = max(np.expm1(variance) - variance - variance**2 / 2, 0)
+    se = np.sqrt(excess * np.mean(fitted_means**2) / len(costs))
+    allowed = np.clip(3 * se / costs.mean(), TOTAL_WITHIN, MOST_CHANCE_MISS)
+    return LOGNORMAL if abs(fitted_means.mean() / costs.mean() - 1) < allowed else None
 
 
 def _states_last(model: CohortModel) -> bool:

@@ -45,6 +45,9 @@ def has_state_of_few_people(parameters: MmmppParameters, x: Array) -> bool:
     records = parameters.claims.timeline.records
     if len(parameters.states) == 1 or smallest_cell() == 1 or len(records.people) < smallest_cell():
         return False
+    if not parameters.stationary and len(records.people) * parameters.start(x).min() >= smallest_cell():
+        # Enough people begin in every state, so their paths need not be worked out.
+        return False
     rates, start, shares = _prior_paths(parameters, x)
     arrivals = np.einsum("p,pi,pij->pj", records.exit - records.entry, shares, rates[..., :DEATH])
     visits = start + (1 - start) * -np.expm1(-arrivals)

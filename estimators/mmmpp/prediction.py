@@ -127,4 +127,5 @@ def _block_predictions(model: CohortModel, under: BlockUnderModel, at: float, ho
         generator[:, :n, n] = rates[..., CONTACT]
         alive = alive @ exponentials(generator * length[owner, None, None])
     survival = np.bincount(owner, alive[:, 0, :n].sum(axis=1))
-    return np.column_stack([level, np.bincount(owner, alive[:, 1, n]), np.clip(1 - survival, 0, 1)])
+    death_risk = np.clip(1 - survival, 0, 1) if model.death else np.zeros(len(survival))
+    return np.column_stack([level, np.bincount(owner, alive[:, 1, n]), death_risk])

@@ -1,6 +1,7 @@
 """What a time means: its unit and, where there is one, the date of time 0."""
 
 import datetime
+import re
 from typing import Any
 
 from sim.core.errors import InputError, plural
@@ -22,7 +23,8 @@ class Clock(Spec):
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:
-        if isinstance(data, datetime.date):
+        is_written_date = isinstance(data, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", data)
+        if isinstance(data, datetime.date) or is_written_date:
             return {"unit": "day", "origin": data}
         if isinstance(data, str):
             data = {"unit": data or None}

@@ -199,3 +199,9 @@ def test_rates_and_deaths_are_recovered_across_gaps(whole_days):
 def test_periods_that_contradict_are_refused(people, time, message):
     with pytest.raises(InputError, match=message):
         fit_mmmpp(pd.DataFrame({"id": [1], "time": time}), people, 1)
+
+
+def test_the_date_of_time_0_may_be_written_as_text():
+    events = pd.DataFrame({"id": np.repeat(np.arange(10), 20), "time": np.tile(np.arange(1, 400, 20), 10)})
+    clock = fit_mmmpp(events, states=1, holidays="US", clock=str(ORIGIN)).model.clock
+    assert (clock.unit, clock.origin) == ("day", ORIGIN)

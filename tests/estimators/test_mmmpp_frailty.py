@@ -305,3 +305,9 @@ def test_parts_of_frailty_need_frailty():
         fit_mmmpp(*different_people(), frailty="none", non_users=True)
     with pytest.raises(InputError, match="everyone has the same level"):
         own_levels(two_states(None), *different_people())
+
+
+def test_a_model_without_deaths_predicts_none():
+    model = CohortModel.parse({"states": ["well"], "initial": [1], "rates": [0.03], "frailty": 0.5})
+    cohort = simulate_cohort(model, people=20, follow_up=730, rng=1)
+    assert not predict_claims(model, cohort.events, cohort.people, 300, 365)["death_risk"].any()

@@ -97,6 +97,24 @@ def test_a_hidden_tail_is_the_models_and_is_labelled():
     assert "meet_own_target" not in summarise_stays(stays, targets=10)["quantity"].tolist()
 
 
+@pytest.mark.parametrize("count", [3, 10, 20, 45, 150])
+@pytest.mark.parametrize("compliance", [0.5, 0.8, 0.95])
+def test_a_targets_interval_covers_among_few_stays(count, compliance):
+    # Each stay is its own rank, so the binomial law gives the exact chance that the interval covers.
+    stays = pd.DataFrame({"los": np.arange(1, count + 1)})
+    with min_cell(1):
+        target = figure(summarise_stays(stays, compliance=compliance), "target")
+    below_target = stats.binom(count, compliance)
+    assert below_target.cdf(target["low"] - 1) <= 0.025
+    assert below_target.sf(target["high"] - 1) <= 0.025
+
+
+def test_one_stay_does_not_bound_the_mean():
+    mean = figure(summarise_stays(pd.DataFrame({"los": [2]})), "mean_stay")
+    assert mean["estimate"] == 2
+    assert [mean["low"], mean["high"]] == [0, np.inf]
+
+
 def test_no_figure_or_point_shows_one_stay():
     los = np.r_[np.random.default_rng(1).uniform(1, 9, 40), 123.4]
     stays = pd.DataFrame({"los": los, "destination": ["home"] * 40 + ["prison"]})
