@@ -9,11 +9,12 @@ validation:
   unrecognized_links: warn
   anchors: warn
 theme:
-  name: material
-  font: false # the site loads nothing from the network
-  palette: { primary: white, accent: blue }
-  features: [navigation.sections, navigation.footer, content.code.copy]
+  name: readthedocs
+  highlightjs: false # the site loads nothing from the network
+  navigation_depth: 2
+extra_css: [site.css]
 markdown_extensions:
+  - pymdownx.highlight: { noclasses: true }
   - pymdownx.superfences
   - toc: { permalink: true, toc_depth: 3, slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } } }
 nav:
