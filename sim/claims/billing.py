@@ -103,7 +103,7 @@ class Ledger:
         contacts = self._contacts(spells)
         if self.model.recorded == "contact_days":
             contacts = self._first_of_each_day(contacts)
-        lines = {"person": contacts.person.astype(np.int32), "time": contacts.time}
+        lines = {"person": spells.person.astype(np.int32)[contacts.spell], "time": contacts.time}
         for name, values in self._marks.draw(contacts, level_factors).items():
             lines[f"marks.{name}"] = values
         return self._split(lines, contacts) if self.design.split else lines

@@ -58,7 +58,8 @@ class DrawnContacts:
     def unit_gammas(self, purpose: str, shapes: Array) -> Array:
         """A gamma variate with a mean of 1 for each contact."""
         gammas = draws.gammas(self._keys_for(purpose, "gamma"), shapes, np.empty(len(shapes)))
-        return np.asarray(gammas / shapes)
+        gammas /= shapes
+        return gammas
 
 
 class MarkSampler:
@@ -143,8 +144,11 @@ class MarkSampler:
     def _numbers(self, name: str, contacts: DrawnContacts, shift: Array | float) -> Array:
         mark = self.model.marks[name]
 
+        def by_state(parameter: str) -> Array:
+            return mark.values(parameter, self.model.states)
+
         def each(parameter: str) -> Array:
-            return np.asarray(mark.values(parameter, self.model.states)[contacts.state])
+            return np.asarray(by_state(parameter)[contacts.state])
 
         values: Array
         match mark.family:
@@ -162,8 +166,11 @@ class MarkSampler:
                     means = means * contacts.unit_gammas(name, each("size"))
                 values = draws.poissons(contacts.uniforms(name), means)
             case _:
-                unit = contacts.unit_gammas(name, (each("mean") / each("sd")) ** 2)
-                values = np.maximum(each("mean") * np.exp(shift) * unit, 1e-300)
+                shapes = (by_state("mean") / by_state("sd")) ** 2
+                values = contacts.unit_gammas(name, shapes[contacts.state])
+                # In place, since fresh memory costs more than this arithmetic.
+                values *= each("mean") * np.exp(shift)
+                np.maximum(values, 1e-300, out=values)
         if mark.zero:
-            values = values * (contacts.uniforms(name, "zero") >= each("zero"))
+            values *= contacts.uniforms(name, "zero") >= each("zero")
         return values
