@@ -10,14 +10,12 @@ from scenarios.extracts.request import Episodes
 from scenarios.extracts.screen import MATERIAL
 from scenarios.extracts.spans import Spans
 from scenarios.files.cells import distinct
-from scenarios.files.sheet import key
 from scenarios.files.stack import Stack
 from sim.core.errors import InputError, Option
 from sim.core.spec import Array
 
 SAMPLE = 50_000
 REPEATS, LATER_EPISODES = "rows that repeat a stay", "rows joined to an earlier episode of their stay"
-_COUNTS = r"n|freq|frequency|count(of.*)?|(numberof|noof|n)?(patients|stays|spells|admissions|discharges)"
 _ANSWERS = (
     f"Give {Option('episodes', 'join')} to make one stay of them, or {Option('episodes', 'separate')} if "
     "each row is a stay."
@@ -162,15 +160,3 @@ def _repeats_beyond_chance(patients: Array, los: Array) -> bool:
     if same_patient.sum() < 5 or same_patient.all():
         return False
     return bool(same_length[same_patient].mean() > 0.8 and same_length[~same_patient].mean() < 0.5)
-
-
-def refuse_counts(stack: Stack, columns: dict[str, object]) -> None:
-    """A table of how many stays had each length would pass for one stay of each."""
-    titles = pd.Series([cells.name for file in stack.files for cells in file.unread()], dtype=str)
-    counts = titles[titles.map(key).astype(str).str.fullmatch(_COUNTS)].tolist()
-    if counts and not pd.DataFrame(columns).duplicated().any():
-        raise stack.error(
-            f"'{counts[0]}' seems to count the stays of each length.",
-            f"Give a row for each stay; if this is one, give {Option('ignore', counts[0])}.",
-            counts[0],
-        )

@@ -1,44 +1,15 @@
 """Which stays have ended, and by which exit."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
+from scenarios.extracts import unread
 from scenarios.files.stack import Stack
 from sim.core.errors import Option
 from sim.core.spec import Array
 
 FEW_UNFINISHED = 0.05
 ONE_EXIT, NOT_RECORDED = "discharged", "not recorded"
-_NOT_LEFT = re.compile(
-    r"still (in|an? in|a patient|patient|admitted|here|hosp)|not (yet )?discharged|censored$|ongoing$|"
-    r"current( in-?patient| patient)?$|unfinished$",
-    re.I,
-)
-_MAYBE_NOT_LEFT = re.compile(r"in[- ]?patient$|in hospital$|admitted$|open$|active$", re.I)
-_ABOUT_THE_END = re.compile("destin|dispos|outcome|status|censor|^died$|^event$", re.I)
-
-
-def _look_for_destinations(stack: Stack, has_discharges: bool) -> None:
-    """Stop at an unread column that shows unfinished stays, and point out one that may hold the exits."""
-    unread = [cells for file in stack.files for cells in file.unread()]
-    for cells in unread:
-        words = cells.spellings.drop_null().to_pylist()
-        if not has_discharges and any(map(_NOT_LEFT.match, words)):
-            raise stack.error(
-                f"'{cells.name}', which is not read, says that some stays have not ended.",
-                f"Give {Option('columns', f'destination={cells.name}')} to read it, or "
-                f"{Option('ignore', cells.name)}.",
-                cells.name,
-            )
-    for cells in unread:
-        if _ABOUT_THE_END.search(cells.name):
-            stack.warnings.append(
-                f"There is no column 'destination', so there is one way to leave. If '{cells.name}' is it, "
-                f"give {Option('columns', f'destination={cells.name}')}."
-            )
-            return
 
 
 def read_exits(stack: Stack, has_discharges: bool) -> tuple[pd.Categorical | None, Array]:
@@ -47,12 +18,14 @@ def read_exits(stack: Stack, has_discharges: bool) -> tuple[pd.Categorical | Non
     if "censored" in stack:
         going_on |= stack.column("censored", "flag") == 1
     if "destination" not in stack:
-        _look_for_destinations(stack, has_discharges or "censored" in stack)
+        if not has_discharges and "censored" not in stack:
+            unread.refuse_unread_ends(stack)
+        unread.point_out_exits(stack)
         return None, going_on
     stack.need("destination")
     exits: pd.Categorical = stack.column("destination", "label")
     title = stack.title_of("destination")
-    not_left = [name for name in exits.categories if _NOT_LEFT.match(name)]
+    not_left = [name for name in exits.categories if unread.NOT_LEFT.match(name)]
     if not_left:
         said = exits.isin(not_left)
         stack.warnings.append(
@@ -60,7 +33,7 @@ def read_exits(stack: Stack, has_discharges: bool) -> tuple[pd.Categorical | Non
         )
         going_on |= said
         exits = exits.remove_categories(not_left)
-    for name in filter(_MAYBE_NOT_LEFT.match, exits.categories):
+    for name in filter(unread.MAYBE_NOT_LEFT.match, exits.categories):
         stack.warnings.append(
             f"The destination '{name}' counts as a way to leave. If those stays have not ended, give "
             f"{Option('missing', name)}."

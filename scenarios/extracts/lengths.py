@@ -5,6 +5,7 @@ import numpy as np
 from scenarios.extracts.outliers import FEWEST, SAMPLE
 from scenarios.extracts.screen import MATERIAL, Screen
 from scenarios.extracts.spans import Spans, admission_to_discharge
+from scenarios.extracts.unread import refuse_unread_units
 from scenarios.files.dates import holds_dates
 from scenarios.files.stack import Stack
 from sim.core.clock import DAYS_IN
@@ -37,9 +38,12 @@ def stated_lengths(stack: Stack) -> Array:
 
 def question_unit(stack: Stack, los: Array) -> None:
     """With no dates to compare them with, lengths show only by their own values that they are not days."""
+    if not _are_plain_numbers(stack):
+        return
+    refuse_unread_units(stack)
     sample = los[:SAMPLE]
     sample = sample[sample > 0]
-    if stack.files[0].unit_of("los") or len(sample) < FEWEST or not _are_plain_numbers(stack):
+    if stack.files[0].unit_of("los") or len(sample) < FEWEST:
         return
     title = stack.title_of("los")
     units = " or ".join(str(Option("time_unit", unit)) for unit in ("hour", "minute", "day"))
@@ -49,12 +53,27 @@ def question_unit(stack: Stack, los: Array) -> None:
         stack.doubt(f"'{title}' is read as days, which makes these very long stays. Check its unit.")
 
 
+def _question_days_started(stack: Stack, los: Array, difference: Array) -> None:
+    """Lengths that count both the first and the last day would fill a bed for a night too many."""
+    both = ~np.isnan(difference)
+    if not both.any() or abs(difference[both].sum()) <= MATERIAL * los[both].sum():
+        return
+    title, excess = stack.title_of("los"), difference[both].mean()
+    problem = f"'{title}' differs from the time between the dates by {excess:+.2f} days on average."
+    by_dates = f"Give {Option('ignore', title)} to go by the dates"
+    if excess > 0.9 and not stack.files[0].is_mapped("los"):
+        remedy = f"{by_dates}, or {Option('columns', f'los={title}')} to go by it."
+        raise stack.error(f"{problem} It seems to count both the first day and the last.", remedy, "los")
+    stack.warnings.append(f"{problem} {by_dates}.")
+
+
 def compare_with_dates(screen: Screen, los: Array, spans: Spans) -> None:
     """Stop if the lengths that a file states contradict its dates by enough to change the mean."""
     stack = screen.stack
     difference = los - spans.length
     clash = np.abs(difference) > ROUNDING
     if not clash.any():
+        _question_days_started(stack, los, difference)
         return
     title = stack.title_of("los")
     problem = f"'{title}' contradicts the dates of admission and discharge."

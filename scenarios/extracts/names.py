@@ -1,6 +1,6 @@
 """What else our columns are called in people's files."""
 
-_UNITS = ("days", "nights", "hours", "hrs", "minutes", "mins", "weeks", "months", "years")
+_UNITS = ("days", "nights", "h", "hours", "hrs", "minutes", "mins", "weeks", "months", "years")
 
 
 def _with_units(*names: str) -> tuple[str, ...]:

@@ -20,6 +20,8 @@ PLACEHOLDERS = np.array(
 )
 # Assumed: the least spread, on the log scale, that any tail is taken to have.
 _LEAST_SIGMA, _LEAST_SPACING = 0.25, 0.1
+# Assumed: the share of values that tell of the tail, and the ratio of misfits that rules a law out.
+_UPPER_SHARE, _AS_GOOD_A_FIT = 0.9, 2
 
 
 def thinned(values: Array) -> Array:
@@ -68,9 +70,10 @@ class _Line(NamedTuple):
     correlation: float
 
 
-def _normal_line(descending: Array, top: int) -> _Line:
+def _normal_line(descending: Array, top: int, among: int) -> _Line:
+    """The line through the `top` largest of `among` values."""
     ranks = np.arange(0, top, top // 2000 + 1)
-    scores = -special.ndtri((ranks + 0.625) / (len(descending) + 0.25))
+    scores = -special.ndtri((ranks + 0.625) / (among + 0.25))
     (score_variance, covariance), (_, variance) = np.cov(scores, descending[ranks])
     sd = max(covariance / score_variance, 1e-9)
     correlation = covariance / np.sqrt(max(score_variance * variance, 1e-18))
@@ -86,7 +89,7 @@ def _normal_chance(descending: Array, least_sd: float) -> float:
     others = descending[1:]
     n = len(others)
     half, tip = max(n // 2, FEWEST), min(max(n // 20, 15), n)
-    whole, upper, top = (_normal_line(others, count) for count in (n, half, tip))
+    whole, upper, top = (_normal_line(others, count, n) for count in (n, half, tip))
     if tip < half and top.sd > upper.sd * (1 + 2 / np.sqrt(tip)):
         line, freedom = top, 3.0 * tip
     elif n >= 100 and abs(upper.sd / whole.sd - 1) < 1 / np.sqrt(half) and top.sd < 1.2 * whole.sd:
@@ -103,7 +106,8 @@ def _light_tail_chance(logs: Array) -> float:
     chance = _normal_chance(logs, _LEAST_SIGMA)
     # The cube root of a gamma variable is nearly normal (Wilson and Hilferty).
     roots = np.exp((logs - logs[1]) / 3)
-    misfit_of_logs, misfit_of_roots = (1 - _normal_line(x[1:], len(x) - 1).correlation for x in (logs, roots))
+    n = len(logs) - 1
+    misfit_of_logs, misfit_of_roots = (1 - _normal_line(x[1:], n, n).correlation for x in (logs, roots))
     if misfit_of_roots < misfit_of_logs / 3:
         # Real stays with a gamma's bulk often have a longer tail, so this counts for less.
         chance = min(chance, _normal_chance(roots, _LEAST_SIGMA * np.median(roots) / 3) ** 0.6)
@@ -140,12 +144,37 @@ def leap_in_tail(sizes: Array, *, heavy_tail: bool = False) -> Leap:
     return best
 
 
+def chance_of_largest(sizes: Array) -> float:
+    """The share of files whose largest size would be as large, under a law that is fitted to the others.
+
+    The law is lognormal or gamma; where both fit, whichever gives less. This is a sharper test than that for
+    a leap, but trusts the law's tail, and so is fit to name a row and not to stop at it.
+    """
+    descending = np.sort(sizes[sizes > 0])[::-1]
+    n = len(descending)
+    if n <= FEWEST + 1 or descending[0] == descending[1]:
+        return 1.0
+    logs = _descending_logs(descending) - np.log(descending[1])
+    # Stays of no nights are the foot of the same law, so they count in the ranks.
+    among = np.count_nonzero(sizes >= 0) - 1
+    top = min(n - 1, max(FEWEST, int(_UPPER_SHARE * among)))
+    chances, misfits = [], []
+    for values in (logs, np.exp(logs / 3)):
+        line = _normal_line(values[1:], top, among)
+        chances.append(among * special.stdtr(top - 1, (line.mean - values[0]) / line.sd))
+        misfits.append(1 - line.correlation)
+    fitting = np.array(misfits) <= _AS_GOOD_A_FIT * max(min(misfits), 1e-9)
+    return float(np.min(np.array(chances)[fitting], initial=1))
+
+
 def _is_isolated(code: float, count: int, others: Array) -> bool:
     """Whether a code lies far outside all the other values."""
     low, high = others.min(), others.max()
     gap = max(code - high, low - code)
     if abs(code) < 10 and len(np.unique(others[:10_000])) <= FEWEST:
         return False
+    if code < 0 < low:
+        return True
     return bool(gap > 2 * (high - low) or (count > 1 and gap > 2 * others.std()))
 
 

@@ -19,6 +19,8 @@ MATERIAL = 0.015
 STOP_CHANCE = 4e-4
 """A leap beyond the tail that fewer clean files than this would show stops the run."""
 WARNING_CHANCE = 0.01
+LARGEST_CHANCE = 0.03
+"""A longest stay that fewer files would show, by the law of the others, is named in a warning."""
 SERIAL_DATES = (15_000, 60_000)
 """What spreadsheets, SAS and Stata count the days of our times as."""
 KEEP, DROP = Option("suspect_rows", "keep"), Option("suspect_rows", "drop")
@@ -39,6 +41,11 @@ def _change_in_mean(values: Array, rows: Array) -> float:
         return np.inf
     with np.errstate(over="ignore"):
         return float(abs(np.nanmean(values) / others.mean() - 1))
+
+
+def _largest_is_unlikely(sample: Array, rows: int) -> bool:
+    """In a file so large that it is sampled, one row that moves the mean is a leap, and is found as one."""
+    return rows < outliers.SAMPLE and outliers.chance_of_largest(sample) < LARGEST_CHANCE
 
 
 class Screen:
@@ -125,10 +132,13 @@ class Screen:
         for _ in range(3):
             values = self._without_findings(values)
             before = len(self._findings)
-            leap = outliers.leap_in_tail(outliers.thinned(values), heavy_tail=heavy_tail)
+            sample = outliers.thinned(values)
+            leap = outliers.leap_in_tail(sample, heavy_tail=heavy_tail)
+            problem = what or "is far beyond the other rows"
             if leap.chance <= WARNING_CHANCE:
-                problem = what or "is far beyond the other rows"
                 self._outliers(values >= leap.smallest, values, name, problem, leap.chance)
+            elif not heavy_tail and _largest_is_unlikely(sample, len(values)):
+                self._outliers(values == sample.max(), values, name, problem, WARNING_CHANCE)
             if len(self._findings) == before:
                 break
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scenarios.extracts import episodes, lengths
+from scenarios.extracts import episodes, lengths, unread
 from scenarios.extracts.edges import truncation
 from scenarios.extracts.exits import destinations, read_exits, unfinished_by_destination
 from scenarios.extracts.outliers import FEWEST
@@ -183,7 +183,7 @@ def _without_dates(screen: Screen, request: Request, los: Array, patients: Array
         stays.unfinished = stays.unfinished[last]
         if stays.exits is not None:
             stays.exits = stays.exits[last]
-    episodes.refuse_counts(stack, {"los": los, "destination": stays.exits})
+    unread.refuse_counts(stack, {"los": los, "destination": stays.exits})
     for name in TRUNCATION_COLUMNS:
         if name in request.wanted and all(
             name in file and not holds_dates(file.cells(name)) for file in stack.files
@@ -235,6 +235,8 @@ def stays_of(stack: Stack, request: Request) -> Rows:
     """The stays in these files, in days. They have an `id` where some patients have several."""
     screen = Screen(stack)
     patients = episodes.repeated_ids(stack, "id")
+    if "id" not in stack and "spell" not in stack and request.episodes != "separate":
+        unread.refuse_unread_ids(stack)
     stays = _read_stays(screen, request, patients)
     covariates = _covariates(stack, request)
     kept_los = stays.los if stays.keep.all() else np.where(stays.keep, stays.los, np.nan)

@@ -15,6 +15,8 @@ SAMPLE_ROWS = 100_000
 FEW_ROWS = 30
 LONGEST_IN_OTHER_UNITS = 170
 """Assumed: whole numbers that span more are days, since few files hold more weeks or months."""
+LONGEST_IN_YEARS = 30
+"""Assumed: few files of events span more years."""
 MANY_TIES = 0.01
 _DAY_COUNTS = (("year", 365.25), ("year", 365.0), ("month", 365.25 / 12), ("month", 30.0), ("week", 7.0))
 
@@ -108,6 +110,14 @@ def _stated_scale(records: Records, follow_up: FollowUp | None, unit: str) -> Sc
     return Scale("day", DAYS_IN[unit])
 
 
+def _seem_finer_than_days(times: Array) -> bool:
+    """Whether whole numbers are all multiples of 24, or as days would span too many years."""
+    if len(times) < FEW_ROWS:
+        return False
+    early, late = np.quantile(times, [0.05, 0.95])
+    return bool((times % 24 == 0).all() or late - early > LONGEST_IN_YEARS * DAYS_IN["year"])
+
+
 def _evident_scale(records: Records, follow_up: FollowUp | None) -> Scale:
     """The scale of events of no stated unit. A fit counts a day's events once, so it must know a day."""
     stack, title = records.stack, records.stack.title_of("time")
@@ -127,6 +137,9 @@ def _evident_scale(records: Records, follow_up: FollowUp | None) -> Scale:
         answers = ", ".join(str(Option("time_unit", unit)) for unit in ("day", "week", "month"))
         problem = f"'{title}' could be in days, or in a longer unit."
         raise stack.error(problem, f"Give {answers} or {Option('time_unit', 'year')}.", "time")
+    if step == 1 and _seem_finer_than_days(times):
+        answers = " or ".join(str(Option("time_unit", unit)) for unit in ("hour", "minute", "day"))
+        raise stack.error(f"'{title}' looks like hours or minutes, and not days.", f"Give {answers}.", "time")
     if step == 1:
         stack.notes.append(f"'{title}' holds whole numbers, which are taken to be days.")
         return Scale("day")

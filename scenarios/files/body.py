@@ -122,7 +122,7 @@ class Body:
         odd = _matches(leads, f"{_RULE}|{_COMMENT}|{CAPTION}") | np.asarray(pc.equal(leads, self.names[0]))
         if not odd.any():
             return np.asarray(empty)
-        rows, leads = rows[odd], leads.filter(odd)
+        rows, leads = rows[odd], leads.filter(pa.array(odd))
         cells = [pc.utf8_trim(column.take(rows), SPACE) for column in columns]
         n_filled = np.sum([np.asarray(pc.not_equal(cell, "")) for cell in cells], axis=0)
         joined = pc.binary_join_element_wise(*cells, "")
@@ -130,7 +130,7 @@ class Body:
         layout = comment | _matches(joined, _RULE) | np.asarray(pc.equal(joined, "".join(self.names)))
         self.left_out[NOTES] += int(comment.sum())
         captioned = _matches(leads, CAPTION) & ~layout
-        texts = np.asarray(leads.filter(captioned), object)
+        texts = np.asarray(leads.filter(pa.array(captioned)), object)
         self.captions.append(Caption(rows[captioned] + self.count, texts, n_filled[captioned]))
         return np.asarray(np.append(empty, rows[layout]))
 

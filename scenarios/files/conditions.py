@@ -65,16 +65,32 @@ def _comparisons(tree: ast.expr) -> Iterator[tuple[str, ast.cmpop, ast.Constant]
                 yield column, test, constant
 
 
+def _needs_a_date(cells: Cells) -> ColumnError:
+    return ColumnError(
+        f"'{cells.name}' holds dates.",
+        "Compare it with a date in quotes, like '2008-03-15'.",
+        file=cells.file,
+        key=cells.name,
+    )
+
+
 def _as_day(cells: Cells, value: object) -> float:
     try:
         return day_number(datetime.date.fromisoformat(value if isinstance(value, str) else ""))
     except ValueError:
-        raise ColumnError(
-            f"'{cells.name}' holds dates.",
-            "Compare it with a date in quotes, like '2008-03-15'.",
-            file=cells.file,
-            key=cells.name,
-        ) from None
+        raise _needs_a_date(cells) from None
+
+
+def _compared_with_arithmetic(tree: ast.expr) -> Iterator[str]:
+    """The columns that are compared with a sum of constants, as a date without its quotes is."""
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Compare):
+            continue
+        sides = [node.left, *node.comparators]
+        for side in sides:
+            has_column = any(isinstance(part, ast.Name) for part in ast.walk(side))
+            if isinstance(side, ast.BinOp) and not has_column:
+                yield from (other.id for other in sides if isinstance(other, ast.Name))
 
 
 def _alphabetical_ranks(cells: Cells) -> tuple[Array, pd.Index]:
@@ -99,6 +115,9 @@ def evaluate(text: str, cells_of: Callable[[str], Cells], days_of: Callable[[Cel
     tree = _tree(text)
     cells = {name: cells_of(name) for name in columns_in(text)}
     dated = {name for name, column in cells.items() if holds_dates(column)}
+    for name in _compared_with_arithmetic(tree):
+        if name in dated:
+            raise _needs_a_date(cells[name])
     ranked: dict[str, tuple[Array, pd.Index]] = {}
     never_equal = []
     for name, test, constant in _comparisons(tree):

@@ -152,7 +152,7 @@ def _sample(cells: Cells) -> pa.Array:
         # In a column such as deaths, the first dates may lie far down.
         rows = max(SAMPLE, start)
         texts = cells.clean(distinct(cells.values.slice(start, rows))[1][:SAMPLE])
-        found = pa.concat_arrays([found, texts.filter(matches(texts, "[1-8]"))])
+        found = pa.concat_arrays([found, texts.filter(pa.array(matches(texts, "[1-8]")))])
         start += rows
     return pc.struct_field(_split(found), "date")
 

@@ -27,7 +27,8 @@ _TOO_LATE = 100_000
 _COMPACT_DATE = 18_000_000
 _SUM_OF_LIKE_COLUMNS = re.compile(r"sum\((.+)\*\)")
 _CONSTANT = re.compile(r"\d+(\.\d+)?")
-_UNIT_WORDS = {"min": "minute", "hr": "hour", "wk": "week", "yr": "year"} | {unit: unit for unit in DAYS_IN}
+_ABBREVIATED_UNITS = {"min": "minute", "h": "hour", "hr": "hour", "wk": "week", "yr": "year"}
+_UNIT_WORDS = _ABBREVIATED_UNITS | {unit: unit for unit in DAYS_IN}
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,7 @@ class OpenFile:
         """The header; but nothing if it may be a row of data, which no message should show."""
         names = [name for name in self.header if name]
         known = [name for name in self.sources if self._positions(self.sources[name])]
-        if holds_data(names):
+        if holds_data(names) or self.sheet.header_resembles_rows:
             return names if len(known) > 1 and not self.names.everything else []
         return names if known or any(map(holds_data, self.sheet.head)) else []
 
@@ -193,7 +194,7 @@ class OpenFile:
         """One of the sheet's columns, in the rows to `keep` or else in all."""
         values, lines = self.sheet.columns[position], self.sheet.lines
         if keep is not None and not keep.all():
-            values, lines = values.filter(keep), lines[keep]
+            values, lines = values.filter(pa.array(keep)), lines[keep]
         mark = {"point": ".", "comma": ",", None: None}[self.settings.decimal]
         return Cells(
             self.file, self.header[position], values, lines, self.settings.missing, mark, self.sheet.decimal
@@ -239,11 +240,13 @@ class OpenFile:
 
     def unread(self) -> Iterator[Cells]:
         """The first cells of each column that none of our names takes, and that is not to be ignored."""
+        if not self.column_names():
+            return
         sources = [source for name, source in self.sources.items() if name in self.choices]
         taken = {key(column) for source in sources for column in (source, *_needs(source))}
         taken.update(map(key, self.settings.ignore))
         for position, title in enumerate(self.header):
-            if key(title) and key(title) not in taken and self.column_names():
+            if key(title) and key(title) not in taken:
                 texts = self.sheet.head_of(position)
                 yield Cells(self.file, title, pa.chunked_array([texts], pa.string()), np.arange(len(texts)))
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +41,11 @@ def filled(row: Row) -> list[str]:
 def holds_data(row: Row) -> bool:
     """Whether a row has a number or a date in it, as a header seldom does."""
     return any(_NUMBER_OR_DATE.fullmatch(cell) for cell in filled(row))
+
+
+def _form(cell: str) -> str:
+    """A cell with # for each number and x for each letter."""
+    return re.sub(r"\d+", "#", re.sub(r"[^\W\d]", "x", cell.strip(SPACE)))
 
 
 class Merit(NamedTuple):
@@ -116,12 +121,24 @@ class Sheet:
         """The sheet without these rows, which are counted."""
         if not rows.any():
             return self
+        kept = pa.array(~rows)
         return replace(
             self,
-            columns={position: column.filter(~rows) for position, column in self.columns.items()},
+            columns={position: column.filter(kept) for position, column in self.columns.items()},
             lines=self.lines[~rows],
             left_out={**self.left_out, reason: self.left_out.get(reason, 0) + int(rows.sum())},
         )
+
+    @cached_property
+    def header_resembles_rows(self) -> bool:
+        """Whether the header may be a patient's row: an id or a date, or two words, are like those below."""
+        recurring = 0
+        for position, title in enumerate(self.header):
+            below = self.head_of(position)[:TITLE_ROWS]
+            if re.search(r"\d\d", title) and _form(title) in map(_form, below):
+                return True
+            recurring += bool(title.strip(SPACE)) and title in below
+        return recurring > 1
 
     def head_of(self, position: int) -> list[str]:
         """The first cells of any column, sought or not."""

@@ -53,6 +53,14 @@ def test_whole_months_or_weeks_are_asked_about_and_keep_their_rate(
     assert followed["entry"].min() <= time.min() < time.max() <= followed["exit"].max()
 
 
+@pytest.mark.parametrize("hours", [DAYS["time"] * 24, DAYS["time"] * 48 + DAYS["id"]])
+def test_hours_are_not_taken_for_days(read_frames, hours):
+    events = DAYS.assign(time=hours)
+    assert Option("time_unit", "hour") in refusal(read_frames, events=events).options
+    days = read_frames(events=events, time_unit="hour")["events"].frame["time"]
+    assert days.to_numpy() == pytest.approx(hours / 24)
+
+
 def test_the_unit_is_said(read_frames):
     assert "taken to be days" in read_frames(events=DAYS)["events"].notes[0]
     exact = DAYS.assign(time=RNG.random(3000))

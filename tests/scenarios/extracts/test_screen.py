@@ -10,7 +10,7 @@ from scipy import stats
 
 from estimators import fit_joint
 from scenarios.extracts import outliers
-from scenarios.extracts.screen import STOP_CHANCE
+from scenarios.extracts.screen import LARGEST_CHANCE, MATERIAL, STOP_CHANCE, WARNING_CHANCE
 from sim.core.errors import InputError
 
 SEEDS = st.integers(0, 2**32 - 1)
@@ -42,7 +42,8 @@ def check(read_frames, headline, clean, slipped, **settings):
     except InputError as error:
         is_named = bool(len(error.lines) or error.key)
     else:
-        is_named = any("Check line" in warning for rows in tables.values() for warning in rows.warnings)
+        warnings = [warning for rows in tables.values() for warning in rows.warnings]
+        is_named = any(warning.startswith(("Check line", "In line")) for warning in warnings)
         is_named = is_named or headline(tables) == pytest.approx(expected, rel=0.02)
     assert is_named
 
@@ -73,8 +74,7 @@ def test_stays(read_frames, seed, slip, sigma, n):
             "los": los,
         }
     )
-    # Where the tail must be estimated, a value at its very edge cannot be told; see the long test.
-    slipped = STAY_SLIPS[slip](frame, rng, 3 * law.isf(1e-4 / n))
+    slipped = STAY_SLIPS[slip](frame, rng, law.isf(1e-4 / n))
     check(
         read_frames, lambda tables: tables["stays"].frame["los"].mean(), {"stays": frame}, {"stays": slipped}
     )
@@ -211,21 +211,50 @@ def test_a_sample_of_a_large_file_misses_no_slip_that_matters(read_frames, rows)
     assert caught.value.lines == [row + 2 for row in rows]
 
 
+LAWS = {
+    "lognormal": lambda rng: stats.lognorm(rng.uniform(0.3, 1.5), scale=np.exp(1.5)),
+    "gamma": lambda rng: stats.gamma(shape := rng.uniform(0.7, 4), scale=6 / shape),
+    "exponential": lambda rng: stats.expon(scale=6),
+}
+
+
+@given(SEEDS, st.sampled_from(list(LAWS)), st.integers(200, 600))
+def test_a_lone_value_at_the_edge_of_the_tail(read_frames, seed, family, n):
+    rng = np.random.default_rng(seed)
+    law = LAWS[family](rng)
+    frame = pd.DataFrame({"los": law.rvs(n, random_state=rng).round(2)})
+    slipped = put(frame, rng, 1, los=law.isf(1e-4 / n))
+    check(
+        read_frames, lambda tables: tables["stays"].frame["los"].mean(), {"stays": frame}, {"stays": slipped}
+    )
+
+
+def verdict(los):
+    """By what share the longest stay moves the mean, and whether it would stop the run, or be named."""
+    moved = los.mean() / np.sort(los)[:-1].mean() - 1
+    if moved <= MATERIAL:
+        return moved, False, False
+    leap = outliers.leap_in_tail(los).chance
+    named = leap <= WARNING_CHANCE or outliers.chance_of_largest(los) < LARGEST_CHANCE
+    return moved, leap < STOP_CHANCE, named
+
+
 @pytest.mark.slow
-def test_error_rates_of_the_test_for_a_leap():
-    """Prints the figures of docs/files.md."""
-    rng, files = np.random.default_rng(1), 3000
-    for n in (50, 300, 2000):
-        sigmas = rng.uniform(0.3, 1.5, files)
-        clean = [rng.lognormal(1.5, sigma, n).round(2 * (i % 2)) for i, sigma in enumerate(sigmas)]
-        stopped = np.mean([outliers.leap_in_tail(los).chance < STOP_CHANCE for los in clean])
-        print(f"\n{n} stays: {stopped:.4f} of clean files stop")
-        assert stopped < 0.002 + 3 * np.sqrt(0.002 / files)
-        for beyond in (1, 3):
-            wild = beyond * stats.lognorm(sigmas, scale=np.exp(1.5)).isf(1e-4 / n)
-            chances = np.array(
-                [outliers.leap_in_tail(np.append(clean[i], wild[i])).chance for i in range(500)]
-            )
-            stopped, named = np.mean(chances < STOP_CHANCE), np.mean(chances < 0.01)
-            print(f"  {beyond} x the edge: {stopped:.2f} stop, {named:.2f} named")
-        assert named > 0.9
+@pytest.mark.parametrize("family", LAWS)
+@pytest.mark.parametrize(("n", "most_missed"), [(50, 0.1), (300, 0.02), (2000, 0.02)])
+def test_error_rates_for_a_lone_value(family, n, most_missed):
+    """Prints the figures of docs/methods/screen.md."""
+    rng, files = np.random.default_rng(1), 500
+    clean, planted = [], []
+    for i in range(files):
+        law = LAWS[family](rng)
+        los = np.append(law.rvs(n, random_state=rng), law.isf(1e-4 / n)).round(2 * (i % 2))
+        clean.append(verdict(los[:-1]))
+        planted.append(verdict(los))
+    _, clean_stopped, clean_named = np.mean(clean, axis=0)
+    moved, stopped, named = np.transpose(planted)
+    missed = np.mean((moved > 0.02) & (named == 0))
+    print(f"\n{n} {family} stays. Clean: {clean_stopped:.3f} stop, {clean_named:.3f} named.", end=" ")
+    print(f"At the edge: {stopped.mean():.3f} stop, {missed:.3f} missed.")
+    assert clean_stopped < 0.002 + 3 * np.sqrt(0.002 / files)
+    assert missed < most_missed

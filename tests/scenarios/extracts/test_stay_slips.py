@@ -210,6 +210,62 @@ def test_an_unread_column_that_says_so(stays, refusal):
     assert stays(frame, columns="destination=Status").frame["destination"].isna().sum() == GOING_ON.sum()
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"Status": np.where(GOING_ON, "Inpatient", "Discharged")},
+        {"Spell status": np.where(GOING_ON, "Open", "Closed")},
+        {"Current Inpatient": np.where(GOING_ON, "Y", "N")},
+        {"DISCH_DT": np.where(GOING_ON, "", "2024-05-14")},
+    ],
+)
+def test_the_remedy_for_an_unread_end_reads_it(stays, refusal, column):
+    mapping = refusal(PLAIN.assign(**column)).options[0].value
+    assert list(stays(PLAIN.assign(**column), columns=mapping).frame["destination"].isna()) == list(GOING_ON)
+
+
+def test_unread_columns_that_say_nothing_of_the_stays(stays):
+    frame = pd.DataFrame({"los": LOS}).assign(
+        setting=np.where(GOING_ON, "Inpatient", "Day case"),
+        current_smoker=np.where(GOING_ON, "Y", "N"),
+        discharge_ready_date=np.where(GOING_ON, "", "2024-05-14"),
+        age_unit=np.where(GOING_ON, "months", "years"),
+        ward_no=np.arange(N) % 3,
+        episodes=1 + np.arange(N) % 2,
+    )
+    assert list(stays(frame).frame["los"]) == list(LOS)
+
+
+def test_a_column_of_units(stays, refusal):
+    frame = PLAIN.assign(los=LOS * 5, unit="Hours")
+    assert refusal(frame).options == [Option("time_unit", "hour"), Option("ignore", "unit")]
+    assert stays(frame, time_unit="hour").frame["los"].to_numpy() == pytest.approx(LOS * 5 / 24)
+    assert refusal(frame.assign(unit=np.where(GOING_ON, "hours", "days"))).key == "unit"
+
+
+@pytest.mark.parametrize(("by", "name"), [(["los"], "Cases"), (["ward", "los"], "Count")])
+def test_counts_of_stays(refusal, by, name):
+    assert refusal(WARDS.groupby(by).size().rename(name).reset_index()).key == name
+
+
+def test_repeated_rows_under_an_id_of_another_name(stays, refusal):
+    frame = pd.concat([DATED, DATED[LOS > 8]]).rename(columns={"patient": "PAS_NO"})
+    assert refusal(frame).options[0] == Option("columns", "id=PAS_NO")
+    assert list(stays(frame, columns="id=PAS_NO").frame["los"]) == list(LOS)
+
+
+def test_a_negative_code_among_positive_values(refusal):
+    frame = changed(PLAIN.assign(age=20 + np.arange(N) % 75), range(6), age=-1)
+    assert refusal(frame, "age").lines == list(range(2, 8))
+
+
+@pytest.mark.parametrize(
+    "where", ["admission >= 2024-3-10", "10/3/2024 < admission", "admission > 2024-10-10"]
+)
+def test_a_date_without_its_quotes_is_no_sum(refusal, where):
+    assert "in quotes" in refusal(DATED, where=where).remedy
+
+
 def test_records_that_were_never_closed(refusal):
     oldest = np.argsort(CAME)[:10]
     assert refusal(changed(DATED, oldest, discharge=None)).lines == sorted(oldest + 2)
@@ -226,7 +282,14 @@ def test_a_length_in_another_unit_than_the_dates(stays, refusal, factor, unit):
 
 def test_a_few_lengths_that_contradict_their_dates(stays, refusal):
     assert refusal(changed(DATED.assign(los=LOS), [4, 8], los=35)).lines == [6, 10]
-    assert list(stays(DATED.assign(los=LOS + 1)).frame["los"]) == list(LOS + 1)
+
+
+def test_lengths_that_count_both_the_first_day_and_the_last(stays, refusal):
+    frame = DATED.assign(los=LOS + 1)
+    assert refusal(frame).options == [Option("ignore", "los"), Option("columns", "los=los")]
+    assert list(stays(frame, ignore="los").frame["los"]) == list(LOS)
+    assert list(stays(frame, columns="los=los").frame["los"]) == list(LOS + 1)
+    assert "+0.50 days" in stays(DATED.assign(los=LOS + np.arange(N) % 2)).warnings[0]
 
 
 @pytest.mark.parametrize("years", [1, 10, -1])
@@ -238,7 +301,7 @@ def test_a_mistyped_year(stays, refusal, years):
         assert stays(frame).left_out == {"stays that end before they begin": 1}
 
 
-@pytest.mark.parametrize("name", ["los_hours", "LOS (hours)", "Length of stay in hours"])
+@pytest.mark.parametrize("name", ["los_hours", "LOS (hours)", "LOS (h)", "Length of stay in hours"])
 def test_a_unit_in_the_name_of_the_column(stays, name):
     rows = stays(pd.DataFrame({name: LOS * 24 + 6}))
     assert rows.frame["los"].to_numpy() == pytest.approx(LOS + 0.25)
@@ -316,6 +379,8 @@ def test_numbers_that_could_be_codes_are_asked_about(stays, refusal):
         "P0000,Ann Example,1936-01-01,1.21\nP0001,Bob Example,1944-12-31,6.88\n",
         "P0000,Ann Example,discharged,4\nP0001,Bob Example,died,6\n",
         "P0000,Ann Example,north\nP0001,Bob Example,south\n",
+        "Example,P0000,05-Jan-1936,3 days,Discharged\nOther,P0001,06-Feb-1944,14 days,Died\n",
+        "Ann Example,north,Discharged\nBob Other,north,Discharged\n",
         "id,los\nP0001,Ann Example\nP0002,1936-01-01\nP0003,3\n",
         "admission,discharge\n2024-01-05,1936-13-01\nAnn Example,2024-01-09\n2024-01-07,2024-01-15\n",
     ],
