@@ -156,7 +156,7 @@ def chance_of_largest(sizes: Array) -> float:
         return 1.0
     logs = _descending_logs(descending) - np.log(descending[1])
     # Stays of no nights are the foot of the same law, so they count in the ranks.
-    among = np.count_nonzero(sizes >= 0) - 1
+    among = int(np.count_nonzero(sizes >= 0)) - 1
     top = min(n - 1, max(FEWEST, int(_UPPER_SHARE * among)))
     chances, misfits = [], []
     for values in (logs, np.exp(logs / 3)):
