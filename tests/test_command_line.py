@@ -36,7 +36,7 @@ def asked(monkeypatch):
 
     def run(source, **options):
         calls.append((load(source, options.get("set")), options))
-        raise InputError("stopped")
+        raise InputError("stopped", "")
 
     monkeypatch.setattr(running, "run", run)
     return calls

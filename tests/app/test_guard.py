@@ -1,7 +1,7 @@
 import http.client
+import socket
 from urllib.parse import urlsplit
 
-import psutil
 import pytest
 
 UPGRADE = {
@@ -37,10 +37,9 @@ def test_only_the_users_own_page_is_answered(app, page, headers, success):
 
 def test_it_listens_on_loopback_alone(app):
     assert status(app, "/TOKEN/") == 200
-    listening = [
-        each.laddr for each in psutil.Process(app.process.pid).net_connections() if each.status == "LISTEN"
-    ]
-    assert listening == [("127.0.0.1", app.port)]
+    # A server on every interface would answer at this second loopback address too.
+    with pytest.raises((ConnectionError, TimeoutError)):
+        socket.create_connection(("127.0.0.2", app.port), timeout=5)
 
 
 def test_uploads_have_a_limit_and_stay_in_the_apps_folder(app):
