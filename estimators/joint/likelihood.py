@@ -32,7 +32,7 @@ def _evaluate(block: PeopleBlock, curves: HazardCurves, rule: NodeRule, scored: 
     integral = block.integrate(
         curves, normal, rule, weights, moments=scored, mass=scored and bool(block.markers)
     )
-    value = normal.log_density.sum() + integral.log_average.sum()
+    value = normal.log_density().sum() + integral.log_average.sum()
     for cause, events in zip(block.form.causes, block.events, strict=True):
         value += vector[cause.hazard] @ block.people.covariates[cause.terms, events.who].sum(axis=1)
         for baseline, basis in zip(cause.baselines, events.bases, strict=True):

@@ -1,5 +1,6 @@
 """The part of a person's likelihood that is normal in their random effects, integrated in closed form."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +24,7 @@ class NormalPart:
     """The normal law of each person's path, given `sums` and a log likelihood of `tilt` times the path.
 
     The log hazard at an event is linear in the path, so it is such a tilt. A path is `centre` plus, in the
-    coefficients that have random effects, `spread` times standard normals. `log_density` is the log of the
-    integral, over the random effects, of this part of the likelihood.
+    coefficients that have random effects, `spread` times standard normals.
     """
 
     def __init__(self, form: Form, vector: Array, loadings: Array, sums: MarkerSums, tilt: Array) -> None:
@@ -34,31 +34,38 @@ class NormalPart:
         self.random = random = slice(form.layout.effects)
         self.root = form.effects_root(vector)
         self.mean = (form.layout.row_of_term * vector[form.marker_effects]) @ loadings
-        log_sd = np.zeros(len(form.markers))
+        self.log_sd = np.zeros(len(form.markers))
         for marker in form.normal:
-            log_sd[marker] = vector[form.markers[marker].dispersion.start]
-        precision = np.exp(-2 * log_sd)[:, None]
-        self.precision = form.marker_of_row.T @ precision
+            self.log_sd[marker] = vector[form.markers[marker].dispersion.start]
+        self.precision = form.marker_of_row.T @ np.exp(-2 * self.log_sd)[:, None]
 
-        # The measurements' sum of squares about the mean path, and the gradient there.
-        from_level = self.mean - sums.level
-        residual = sums.cross - product(sums.gram, from_level)
-        self.squares = precision * (sums.square - form.marker_of_row @ ((sums.cross + residual) * from_level))
-        self.gradient = self.precision * residual + tilt
+        # The gradient at the mean path.
+        self.from_level = self.mean - sums.level
+        self.residual = sums.cross - product(sums.gram, self.from_level)
+        self.gradient = self.precision * self.residual + tilt
 
         # The law of the standard normals that `root` turns into the effects.
         self.half_information = self.precision[random, None] * (self.root.T @ sums.gram[random, random])
         self.shrink = inverse_root(shared_product(self.root.T, self.half_information))
-        whitened = product(transposed(self.shrink), self.root.T @ self.gradient[random])
-        self.normals = product(self.shrink, whitened)
+        self.whitened = product(transposed(self.shrink), self.root.T @ self.gradient[random])
+        self.normals = product(self.shrink, self.whitened)
 
         self.centre = self.mean.copy()
         self.centre[random] += self.root @ self.normals
         self.spread = shared_product(self.root, self.shrink)
-        self.log_density = (
-            (self.mean * tilt).sum(axis=0)
-            - (log_sd + np.log(2 * np.pi) / 2) @ sums.measured
-            + ((whitened**2).sum(axis=0) - self.squares.sum(axis=0)) / 2
+
+    @cached_property
+    def squares(self) -> Array:
+        """By marker, the measurements' sum of squares about the mean path, over their variance."""
+        explained = self.form.marker_of_row @ ((self.sums.cross + self.residual) * self.from_level)
+        return np.asarray(np.exp(-2 * self.log_sd)[:, None] * (self.sums.square - explained))
+
+    def log_density(self) -> Array:
+        """The log of the integral, over the random effects, of this part of each person's likelihood."""
+        return np.asarray(
+            (self.mean * self.tilt).sum(axis=0)
+            - (self.log_sd + np.log(2 * np.pi) / 2) @ self.sums.measured
+            + ((self.whitened**2).sum(axis=0) - self.squares.sum(axis=0)) / 2
             + np.log(np.einsum("aai->ai", self.shrink).prod(axis=0))
         )
 

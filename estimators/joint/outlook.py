@@ -106,7 +106,8 @@ class BlockOutlook:
 
         The people may come several times over, once for each of some nodes.
         """
-        behind = np.tile(self._behind, hazards.shape[-1] // len(self.block.people))
+        copies = hazards.shape[-1] // len(self.block.people)
+        behind = np.tile(self._behind, copies) if copies > 1 else self._behind
         total = hazards.sum(axis=0, dtype=float)
         spent = np.einsum("ji,ji->i", behind, total)
         event_free = np.exp(np.minimum(spent - self._ahead @ total, 0))
@@ -201,9 +202,7 @@ class BlockOutlook:
         enough = weights.sum(axis=1) ** 2 >= min(10, len(normals) / 4) * (weights**2).sum(axis=1)
         values = np.ascontiguousarray(np.moveaxis(np.array(draws), 0, -1))
         shares = [0.5, (1 - level) / 2, (1 + level) / 2]
-        return np.where(
-            enough, _weighted_quantiles(values, np.broadcast_to(weights, values.shape), shares), np.nan
-        )
+        return np.where(enough, _weighted_quantiles(values, weights, shares), np.nan)
 
 
 def _with_shares(event_free: Array, risks: Array) -> Array:
@@ -213,16 +212,19 @@ def _with_shares(event_free: Array, risks: Array) -> Array:
 
 
 def _weighted_quantiles(values: Array, weights: Array, shares: list[float]) -> Array:
-    """Along the last axis, with each value at the middle of its weight, and straight lines between."""
+    """Along the last axis, with each value at the middle of its weight, and straight lines between.
+
+    weights: by person and draw, which are the last two axes of `values`.
+    """
     order = np.argsort(values, axis=-1)
-    values = np.take_along_axis(values, order, -1)
-    weights = np.take_along_axis(weights, order, -1)
+    people, draws = weights.shape
+    weights = weights.take(order + draws * np.arange(people)[:, None])
     places = (weights.cumsum(axis=-1) - weights / 2) / weights.sum(axis=-1, keepdims=True)
     quantiles = []
     for share in shares:
         above = (places < share).sum(axis=-1, keepdims=True)
         pair = np.clip(above + np.array([-1, 0]), 0, order.shape[-1] - 1)
         x = np.moveaxis(np.take_along_axis(places, pair, -1), -1, 0)
-        y = np.moveaxis(np.take_along_axis(values, pair, -1), -1, 0)
+        y = np.moveaxis(np.take_along_axis(values, np.take_along_axis(order, pair, -1), -1), -1, 0)
         quantiles.append(y[0] + (y[1] - y[0]) * (share - x[0]) / np.maximum(x[1] - x[0], 1e-100))
     return np.array(quantiles)
