@@ -73,11 +73,12 @@ def _comparison(
 ) -> pd.DataFrame:
     """By statistic: `observed`, `simulated`, `low`, `high`, and the `people` that the first rests on."""
     span = persistence_span(observed, model)
-    found = statistics(observed, model, period, span)
+    seen = statistics(observed, model, period, span)
+    found = pd.DataFrame(seen.values(), list(seen), ["value", "people"])
     rows = []
     for number in range(replications):
         records = replicate(model, observed, streams.within("comparison", number)).records
-        rows.append(statistics(records, model, period, span)["value"])
+        rows.append({name: value for name, (value, _) in statistics(records, model, period, span).items()})
     simulated = pd.DataFrame(rows, columns=found.index)
     mean = simulated.mean()
     reach = 2 * np.sqrt(1 + 1 / replications) * simulated.std()

@@ -1,5 +1,6 @@
 """What is compared between claims and their simulations, with the number of people that each rests on."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,19 +34,31 @@ Statistics = dict[str, tuple[float, int]]
 
 def waits(records: ContactRecords) -> tuple[Array, Array]:
     """The times between a person's successive contacts, and the contact that ends each."""
-    ends = np.flatnonzero(np.diff(records.person) == 0) + 1
-    return records.time[ends] - records.time[ends - 1], ends
+    ends = np.flatnonzero(~_is_first(records.person))
+    return np.diff(records.time)[ends - 1], ends
+
+
+def _is_first(person: Array) -> Array:
+    """Whether each row is its person's first, in rows that are sorted by person."""
+    first = np.ones(len(person), bool)
+    first[1:] = person[1:] != person[:-1]
+    return first
 
 
 def _count_people(person: Array) -> int:
     """How many different people there are, in rows that are sorted by person."""
-    return int(np.count_nonzero(np.diff(person, prepend=-1)))
+    return int(np.count_nonzero(_is_first(person)))
 
 
 def _quantile(values: Array, person: Array, level: float) -> tuple[float, int]:
     """A quantile from the upper half, which rests on the people who reach it."""
-    value = np.quantile(values, level)
-    return value, _count_people(person[values >= value])
+    # One split is several times as fast as the four that `np.quantile` makes for the same value.
+    position = (len(values) - 1) * level
+    above = math.ceil(position)
+    split = np.partition(values, above)
+    lower = split[: math.floor(position) + 1].max()
+    value = split[above] - (split[above] - lower) * (above - position)
+    return value, _count_people(person.compress(values >= value))
 
 
 def persistence_span(records: ContactRecords, model: CohortModel) -> float:
@@ -57,14 +70,13 @@ def persistence_span(records: ContactRecords, model: CohortModel) -> float:
     return min(365 / days_in_unit, half) if days_in_unit else half
 
 
-def _successive_counts(records: ContactRecords, span: float) -> tuple[Array, Array, Array]:
+def _successive_counts(records: ContactRecords, contacts: Array, span: float) -> tuple[Array, Array, Array]:
     """For each two successive spans in which a person was followed throughout: whose, and the two counts."""
     spans = ((records.exit - records.entry) // span).astype(int)
     first = np.cumsum(spans) - spans
-    person = records.person[records.counted]
-    number = np.ceil((records.time[records.counted] - records.entry[person]) / span).astype(int) - 1
-    inside = number < spans[person]
-    counts = np.bincount((first[person] + number)[inside], minlength=spans.sum())
+    number = np.ceil((records.time[records.counted] - records.entry.repeat(contacts)) / span).astype(int) - 1
+    inside = number < spans.repeat(contacts)
+    counts = np.bincount((first.repeat(contacts) + number)[inside], minlength=spans.sum())
     owner = np.repeat(np.arange(len(spans)), spans)
     start = records.entry[owner] + span * (np.arange(len(owner)) - first[owner])
     unbroken = ~records.gaps.overlap(owner, start, start + span)
@@ -72,15 +84,21 @@ def _successive_counts(records: ContactRecords, span: float) -> tuple[Array, Arr
     return owner[pairs], counts[pairs], counts[pairs + 1]
 
 
-def _of_persistence(records: ContactRecords, span: float) -> Statistics:
-    """Whether those who use much care in one span still do in the next."""
+def _ranks(counts: Array) -> Array:
+    """The rank of each count, from 1. Equal counts share the mean of their ranks."""
+    ties = np.bincount(counts)
+    return np.asarray((ties.cumsum() - (ties - 1) / 2)[counts])
+
+
+def _of_persistence(records: ContactRecords, contacts: Array, span: float) -> Statistics:
+    """Whether those who use much care in one span still do in the next. `contacts` are each one's in all."""
     if span <= 0:
         return {}
-    person, now, then = _successive_counts(records, span)
+    person, now, then = _successive_counts(records, contacts, span)
     if len(person) < FEWEST_PAIRS or np.ptp(now) == 0 or np.ptp(then) == 0:
         return {}
     top = now >= np.quantile(now, 0.95, method="higher")
-    correlation = np.corrcoef(pd.Series(now).rank(), pd.Series(then).rank())[0, 1]
+    correlation = np.corrcoef(_ranks(now), _ranks(then))[0, 1]
     found: Statistics = {PERSISTENCE: (correlation, _count_people(person))}
     if now[top].all():
         found[TOP_USERS_NEXT] = (then[top].sum() / now[top].sum(), _count_people(person[top]))
@@ -91,8 +109,12 @@ def _of_concentration(records: ContactRecords) -> Statistics:
     """The top 1% and 5% of people's share of the cost; or else of the first amount, or of the contacts."""
     amounts = [name for name, values in records.marks.items() if values.family in AMOUNTS]
     name = "cost" if "cost" in amounts else next(iter(amounts), "contacts")
-    values = np.nan_to_num(records.marks[name].y) if amounts else 1.0
-    totals = np.sort(np.bincount(records.person, values * records.counted, len(records.people)))[::-1]
+    values = records.marks[name].y if amounts else 1.0
+    values = np.where(records.counted & ~np.isnan(values), values, 0)
+    firsts = np.flatnonzero(_is_first(records.person))
+    totals = np.zeros(len(records.people))
+    totals[records.person[firsts]] = np.add.reduceat(values, firsts)
+    totals = np.sort(totals)[::-1]
     found: Statistics = {}
     for percent in (1, 5):
         people = -(-len(totals) * percent // 100)
@@ -111,8 +133,8 @@ def _of_the_week(records: ContactRecords, model: CohortModel) -> Statistics:
     return {ON_WEEKDAY + day.capitalize(): (shares[i], people[i]) for i, day in enumerate(WEEKDAYS)}
 
 
-def statistics(records: ContactRecords, model: CohortModel, period: float, span: float) -> pd.DataFrame:
-    """`value` and `people`, by statistic.
+def statistics(records: ContactRecords, model: CohortModel, period: float, span: float) -> Statistics:
+    """Each statistic's value, and how many people it rests on.
 
     Args:
         records: observed or simulated claims.
@@ -133,15 +155,16 @@ def statistics(records: ContactRecords, model: CohortModel, period: float, span:
     }
     between, ends = waits(records)
     if len(between):
-        found["median wait"] = _quantile(between, records.person[ends], 0.5)
-        found["99th percentile of waits"] = _quantile(between, records.person[ends], 0.99)
+        waiting = records.person[ends]
+        found["median wait"] = _quantile(between, waiting, 0.5)
+        found["99th percentile of waits"] = _quantile(between, waiting, 0.99)
     if model.death:
         found["deaths"] = (records.died.sum() / periods, everyone)
     for name, values in records.marks.items():
         known = counted & ~np.isnan(values.y)
         found |= _of_mark(name, values, values.y[known], records.person[known], periods)
-    found |= _of_persistence(records, span) | _of_concentration(records) | _of_the_week(records, model)
-    return pd.DataFrame(found.values(), list(found), ["value", "people"])
+    found |= _of_persistence(records, counts, span)
+    return found | _of_concentration(records) | _of_the_week(records, model)
 
 
 def _of_mark(name: str, mark: MarkValues, y: Array, person: Array, periods: float) -> Statistics:
@@ -152,7 +175,7 @@ def _of_mark(name: str, mark: MarkValues, y: Array, person: Array, periods: floa
         has_level = y == code
         found[f"share of {name} {level}"] = (
             has_level.sum() / max(len(y), 1),
-            _count_people(person[has_level]),
+            _count_people(person.compress(has_level)),
         )
     if len(y) and not mark.levels:
         found[f"mean {name}"] = (y.mean(), _count_people(person))
