@@ -21,6 +21,7 @@ from sim.core.errors import InputError, Option, Spelling, suggest
 
 FAILED_CHECK, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 MOST_FAILURES_SHOWN = 10
+PEOPLE_COLUMNS = "Of the people: id, and any of entry, exit, died, death and birth."
 
 Options = dict[str, Any]
 """The options that were given. Those of `fit` are named by the scenario keys that they set."""
@@ -248,6 +249,14 @@ class _Parser(argparse.ArgumentParser):
         plain = re.fullmatch(r"[\w.=:/-]+", str(option.value))
         return f"{flag} {option.value}" if plain else f'{flag} "{option.value}"'
 
+    def fit_options(self, method: str, table: str) -> None:
+        """The files of one `fit` command, which hold `table`, and the options that all such commands have."""
+        self.set_defaults(**{"top.kind": f"fit_{method}"})
+        self.add_argument(f"data.{table}", metavar="FILE", nargs="+", help="CSV, TSV, gzip, Parquet or xlsx")
+        if table in ("events", "measurements"):
+            self.option("--people FILE ...", "a file about the people", into="data.")
+        self.extract_options()
+
     def file_options(self) -> None:
         self.option("--out FILE", "save it in this file", Path)
         self.option("--overwrite", "replace that file")
@@ -298,8 +307,7 @@ def _command(
     return parser
 
 
-def _add_fits(methods: Any) -> None:
-    people = "Of the people: id, and any of entry, exit, died, death and birth."
+def _add_fit_stays(methods: Any) -> None:
     stays = _command(
         methods, "stays", _fit, "lengths of stay, exits and targets",
         "Columns: los, or admission and discharge; optionally destination (empty: still in hospital).",
@@ -311,16 +319,22 @@ def _add_fits(methods: Any) -> None:
     stays.option("--target [EXIT=]DAYS ...", "a target stay, for all exits or for one", into="top.targets")
     stays.option("--episodes join|separate", "whether a patient's rows that touch are one stay", into="data.")
     stays.option("--compliance SHARE", "find the targets that this share would meet", float, "top.")
+    stays.fit_options("stays", "stays")
 
+
+def _add_fit_hospital(methods: Any) -> None:
     hospital = _command(
         methods, "hospital", _fit, "a whole hospital, with a back-test and a plan to start from",
         "Columns: admission, discharge; optionally ward, id (the spell), class, destination and ready.",
     )  # fmt: skip
     hospital.option("--beds WARD=N ...", "a ward's beds (default: unlimited)", into="top.")
     hospital.option("--holidays CODE|DATE ...", "a country's code, such as GB-ENG, or each date", into="fit.")
+    hospital.fit_options("hospital", "visits")
 
+
+def _add_fit_claims(methods: Any) -> None:
     claims = _command(
-        methods, "claims", _fit, "claims, by hidden health states", f"Columns: id, time. {people}"
+        methods, "claims", _fit, "claims, by hidden health states", f"Columns: id, time. {PEOPLE_COLUMNS}"
     )
     claims.option("--states N ...", "how many hidden states; by default the data decide", int, "fit.")
     claims.option("--frailty HOW", "people's own levels of use: auto, gamma or none", into="fit.")
@@ -330,10 +344,13 @@ def _add_fits(methods: Any) -> None:
     claims.option("--transitions FORMULA", "covariates of the changes of state", into="fit.")
     claims.option("--rates FORMULA", "covariates of the contact rates", into="fit.")
     claims.option("--recorded HOW", "exact or contact_days", into="fit.")
+    claims.fit_options("claims", "events")
 
+
+def _add_fit_joint(methods: Any) -> None:
     joint = _command(
         methods, "joint", _fit, "markers, and survival or competing risks",
-        f"Columns: id, time, the markers. {people} For competing risks, give cause in place of died.",
+        f"Columns: id, time, the markers. {PEOPLE_COLUMNS} For competing risks, give cause in place of died.",
     )  # fmt: skip
     joint.option("--marker FORMULA ...", 'such as "log(bili) ~ time"', into="fit.")
     joint.option(
@@ -353,10 +370,13 @@ def _add_fits(methods: Any) -> None:
     joint.option(
         "--per-person", "write each person's random effects and residuals, as private files", into="top."
     )
+    joint.fit_options("joint", "measurements")
 
+
+def _add_fit_mortality(methods: Any) -> None:
     mortality = _command(
         methods, "mortality", _fit, "a predictor of death or another outcome, from claims",
-        f"Columns: id, time; optionally kind, cost and code. {people}",
+        f"Columns: id, time; optionally kind, cost and code. {PEOPLE_COLUMNS}",
     )  # fmt: skip
     mortality.option("--index-time DAY|DATE", "when the prediction is made", _day_or_date, "fit.")
     mortality.option("--follow-up YEARS", "how much history to use", int, "fit.")
@@ -367,21 +387,7 @@ def _add_fits(methods: Any) -> None:
     mortality.validation_options("fit.")
     mortality.option("--learner NAME", "logistic, forest or xgboost", into="fit.")
     mortality.option("--covariates FORMULA", 'columns of the people, such as "age + sex"', into="fit.")
-
-    tables = {
-        "stays": "stays",
-        "claims": "events",
-        "joint": "measurements",
-        "mortality": "events",
-        "hospital": "visits",
-    }
-    for name, method in methods.choices.items():
-        method.set_defaults(**{"top.kind": f"fit_{name}"})
-        formats = "CSV, TSV, gzip, Parquet or xlsx"
-        method.add_argument(f"data.{tables[name]}", metavar="FILE", nargs="+", help=formats)
-        if method not in (stays, hospital):
-            method.option("--people FILE ...", "a file about the people", into="data.")
-        method.extract_options()
+    mortality.fit_options("mortality", "events")
 
 
 def _add_predict(commands: Any) -> None:
@@ -425,7 +431,9 @@ def _parser() -> tuple[_Parser, list[str]]:
     schema.file_options()
     simulate = _command(commands, "simulate", _simulate, "write one replication's tables as files")
     fit = _command(commands, "fit", _fit, "fit a model to your own files")
-    _add_fits(fit.add_subparsers(title="methods", required=True))
+    methods = fit.add_subparsers(title="methods", required=True)
+    for add in (_add_fit_hospital, _add_fit_stays, _add_fit_claims, _add_fit_joint, _add_fit_mortality):
+        add(methods)
     _add_predict(commands)
     rerun = _command(commands, "rerun", _rerun, "run one replication here, and print its rows or its error")
     for command in (run, simulate, rerun):

@@ -16,7 +16,7 @@ from scenarios import output
 from scenarios.execution.batch import columns_of, table_of
 from scenarios.execution.fingerprint import fingerprint
 from scenarios.execution.folder import Folder
-from scenarios.execution.identity import MARKER, Identity, Marker
+from scenarios.execution.identity import MARKER, FolderMarker, Identity
 from scenarios.execution.progress import ProgressCallback
 from scenarios.execution.reproducing import NotReproduced
 from scenarios.execution.runner import Runner
@@ -62,7 +62,7 @@ def _folder_from_before_upgrade(stem: str, identity: Identity) -> Path | None:
     """The scenario's latest folder under another digest, which an upgrade can change."""
     markers = Path("results").glob(f"{stem}-{'?' * 8}/{MARKER}")
     for file in sorted(markers, key=lambda file: file.stat().st_mtime, reverse=True):
-        marker = Marker.read(file.parent)
+        marker = FolderMarker.read(file.parent)
         if marker.identity and not identity.differences(marker).edited:
             return file.parent
     return None

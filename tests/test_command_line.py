@@ -177,7 +177,7 @@ def test_a_fit_from_file_to_report(truthbed, tmp_path):
     path = tmp_path / "private" / "ward.csv"
     path.write_text("\n".join(["Our ward", "Patient;Days;Destination", *rows, "Total;300;"]))
     status, out, _ = truthbed("fit stays --phases 1 --column LOS=days --out out", str(path))
-    summary = json.loads(Path("out/summary.json").read_text())
+    summary = json.loads(Path("out/summary.json").read_text("utf-8"))
     assert (status, summary["left_out"]) == (0, {"rows of totals": 1})
     assert "rows of totals (1)" in out
     # An exponential stay with two equally likely exits.

@@ -35,9 +35,9 @@ def run_commands(code):
                 run_scenario.main(words[1:])
             assert stopped.value.code == 0, line
         elif words:
-            assert words[:2] == ["pip", "install"] or shlex.join(words) in (ROOT / ".ci/run").read_text(), (
-                line
-            )
+            assert words[:2] == ["pip", "install"] or shlex.join(words) in (ROOT / ".ci/run").read_text(
+                "utf-8"
+            ), line
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)

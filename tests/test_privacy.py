@@ -180,7 +180,7 @@ def test_a_file_of_very_few_people_is_marked_private(tmp_path):
             ["fit", "stays", str(tmp_path / "few.csv"), "--phases", "1", "--out", str(tmp_path)]
         )
     assert {"report.html", "model.toml"} <= set(
-        json.loads((tmp_path / "summary.json").read_text())["private"]
+        json.loads((tmp_path / "summary.json").read_text("utf-8"))["private"]
     )
     for name in ("report.html", "model.toml"):
         assert "DO NOT PASS ON" in (tmp_path / name).read_text("utf-8")

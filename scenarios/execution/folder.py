@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from scenarios.execution.fingerprint import fingerprint
-from scenarios.execution.identity import MARKER, Differences, Identity, Marker
+from scenarios.execution.identity import MARKER, Differences, FolderMarker, Identity
 from scenarios.execution.software import Software, software
 from sim.core.errors import InputError, Option, listing
 from sim.core.toml_files import atomically
@@ -113,8 +113,8 @@ class Folder:
     _tasks: set[Path] = field(default_factory=set, init=False)
 
     @cached_property
-    def _as_found(self) -> Marker:
-        return Marker.read(self.path)
+    def _as_found(self) -> FolderMarker:
+        return FolderMarker.read(self.path)
 
     @property
     def differences(self) -> Differences:
@@ -141,8 +141,8 @@ class Folder:
         found = self._as_found
         return found.overwrites + 1 if self.overwrite and found.files else found.overwrites
 
-    def _marker(self, digests: Mapping[str, str]) -> Marker:
-        return Marker(
+    def _marker(self, digests: Mapping[str, str]) -> FolderMarker:
+        return FolderMarker(
             self.identity.digests,
             self.identity.sources,
             software(),
@@ -152,7 +152,7 @@ class Folder:
             overwrites=self._overwrites,
         )
 
-    def _is_as_written(self, name: str, marker: Marker) -> bool:
+    def _is_as_written(self, name: str, marker: FolderMarker) -> bool:
         """Whether a run wrote this file, and nobody has edited it since."""
         if name not in marker.files or not (self.path / name).is_file():
             return False
@@ -171,7 +171,7 @@ class Folder:
             raise InputError(f"{self.path} holds {problem}.", remedy)
 
     def _what_would_be_lost(self, files: list[str]) -> str:
-        marker = Marker.read(self.path)
+        marker = FolderMarker.read(self.path)
         keys = self.identity.differences(marker).edited
         if keys:
             differences = "kind" if "kind" in keys else listing(keys)
@@ -207,7 +207,7 @@ class Folder:
     def claim(self) -> None:
         """Mark an unclaimed folder as this scenario's, ahead of saving replications in it."""
         self.check(())
-        if not Marker.read(self.path).identity:
+        if not FolderMarker.read(self.path).identity:
             with writing(self.path):
                 self.path.mkdir(parents=True, exist_ok=True)
                 with atomically(self.path / MARKER) as draft:
@@ -220,7 +220,7 @@ class Folder:
             yield draft
             digests = {path.name: _digest(path) for path in sorted(draft.iterdir())}
             self.check(digests)
-            old = Marker.read(self.path)
+            old = FolderMarker.read(self.path)
             # A stale table would pass for this run's. A fitted model stays, as other scenarios may name it.
             stale = [
                 name

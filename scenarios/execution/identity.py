@@ -16,7 +16,7 @@ MARKER = ".truthbed.json"
 
 
 @dataclass(frozen=True)
-class Marker:
+class FolderMarker:
     """What a folder records of itself. An unclaimed one records nothing."""
 
     identity: Mapping[str, str] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class Marker:
     """How often finished results have been overwritten. Each time, the replications start afresh."""
 
     @classmethod
-    def read(cls, folder: Path) -> "Marker":
+    def read(cls, folder: Path) -> "FolderMarker":
         """The folder's marker, or an empty one if it has none that can be read."""
         try:
             kept = json.loads((folder / MARKER).read_bytes())
@@ -88,7 +88,7 @@ class Identity:
     def _with_defaults(self) -> Mapping[str, Any]:
         return self._every_setting()
 
-    def _only_its_default_changed(self, key: str, marker: Marker) -> bool:
+    def _only_its_default_changed(self, key: str, marker: FolderMarker) -> bool:
         """A setting is recorded only if it is not the default, so a new default adds or removes its key."""
         if key not in self._settings:
             return key in self._with_defaults and marker.identity[key] == fingerprint(
@@ -100,7 +100,7 @@ class Identity:
         former = [value for end, value in defaults.items() if f".{key}".endswith(f".{end}")]
         return self._settings[key] in former
 
-    def differences(self, marker: Marker) -> Differences:
+    def differences(self, marker: FolderMarker) -> Differences:
         """How this scenario differs from a folder's, beyond what upgrades since then account for."""
         found = Differences([], [])
         if not marker.identity:

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scenarios.export.records import Records, RecordSource
+from scenarios.export.records import CohortRecords, RecordSource
 from sim.core.spec import Array
 
 MEDS_VERSION = "0.4.1"
@@ -49,7 +49,7 @@ def _rows(person: pd.Series, time: Any, code: Any, value: Any = np.nan) -> dict[
     return {name: np.broadcast_to(values, len(person)) for name, values in columns.items()}
 
 
-def _parts(records: Records, codes: _Codes) -> Iterator[dict[str, Array]]:
+def _parts(records: CohortRecords, codes: _Codes) -> Iterator[dict[str, Array]]:
     """In the order in which rows of the same moment are to stand."""
     people, visits, stays = records.people, records.visits, records.ward_stays
     born = people.dropna(subset="birth")
@@ -77,7 +77,7 @@ def _parts(records: Records, codes: _Codes) -> Iterator[dict[str, Array]]:
     yield _rows(dead["person"], dead["exit"], codes[DEATH])
 
 
-def _shards(records: Records, codes: _Codes) -> Iterator[tuple[str, pa.Table]]:
+def _shards(records: CohortRecords, codes: _Codes) -> Iterator[tuple[str, pa.Table]]:
     """A table for each split: by subject, with the rows that have no time first, and the rest in order."""
     parts = list(_parts(records, codes))
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -15,7 +15,7 @@ import pyarrow.csv
 from scenarios.export import omop_concepts as standard
 from scenarios.export.omop_columns import COLUMNS
 from scenarios.export.omop_concepts import NO_MATCH, LocalConcepts
-from scenarios.export.records import Facts, Records, RecordSource
+from scenarios.export.records import CohortRecords, Facts, RecordSource
 from scenarios.files.writing import as_text
 
 Columns = dict[str, Any]
@@ -83,7 +83,7 @@ class _OmopWriter:
         with self._file(table).open("ab") as file:
             pyarrow.csv.write_csv(pa.table(arrays), file, pyarrow.csv.WriteOptions(include_header=False))
 
-    def tables(self, records: Records) -> Iterator[tuple[str, Columns]]:
+    def tables(self, records: CohortRecords) -> Iterator[tuple[str, Columns]]:
         """The rows that some people's records give."""
         yield from self._of_people(records.people)
         if len(records.visits):

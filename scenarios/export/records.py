@@ -39,7 +39,7 @@ class Facts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Records:
+class CohortRecords:
     """Some people's records. People and visits are numbered from 1."""
 
     people: pd.DataFrame
@@ -93,7 +93,7 @@ def _patients(stays: pd.DataFrame) -> pd.DataFrame:
 
 
 class RecordSource:
-    """Gives the `Records` of one group of people after another."""
+    """Gives the `CohortRecords` of one group of people after another."""
 
     def __init__(self, tables: Tables) -> None:
         self.in_hospital = "people" not in tables and ("visits" in tables or "stays" in tables)
@@ -125,7 +125,7 @@ class RecordSource:
             raise InputError("An `id` is not in the table of people.", "Add that person, or remove the row.")
         return positions
 
-    def __iter__(self) -> Iterator[Records]:
+    def __iter__(self) -> Iterator[CohortRecords]:
         position = self._positions(self.rows["id"])
         order = np.argsort(position, kind="stable")
         ends = np.cumsum(np.bincount(position, minlength=len(self.people)))
@@ -137,7 +137,7 @@ class RecordSource:
             yield self._records(people, rows, position[taken], done)
             done += len(taken)
 
-    def _records(self, chosen: Array, rows: pd.DataFrame, position: Array, done: int) -> Records:
+    def _records(self, chosen: Array, rows: pd.DataFrame, position: Array, done: int) -> CohortRecords:
         given = self.people.take(chosen).reset_index(drop=True)
         people = given.reindex(columns=_OF_FOLLOW_UP).assign(
             person=self.numbers[chosen], birth=_births(given), sex=_sexes(given)
@@ -153,7 +153,7 @@ class RecordSource:
                 end = rows["discharge"].fillna(self.people["exit"].max())
                 times = {"ward": rows["ward"], "start": rows["admission"], "end": end}
                 ward_stays = pd.DataFrame({"visit": position + 1, "person": person, **times})
-            return Records(people, visits, ward_stays, facts)
+            return CohortRecords(people, visits, ward_stays, facts)
 
         place = pd.DataFrame({"person": person, "time": rows["time"]})
         values = rows.drop(columns=["id", "time"])
@@ -164,7 +164,7 @@ class RecordSource:
             visits["kind"] = values.pop("kind") if "kind" in values else None
             if "cost" in values and values["cost"].dtype.kind in "iuf":
                 visits["cost"] = values.pop("cost")
-        return Records(people, visits, ward_stays, facts + _facts(values, place))
+        return CohortRecords(people, visits, ward_stays, facts + _facts(values, place))
 
 
 def _spells(people: pd.DataFrame, stays: pd.DataFrame) -> pd.DataFrame:

@@ -21,7 +21,7 @@ from estimators.joint.defaults import choose_knots
 from sim import simulate_joint
 from sim.models import InputError, JointModel
 
-REFERENCE = json.loads(Path(__file__).with_name("joint_pbc2.json").read_text())["fits"]
+REFERENCE = json.loads(Path(__file__).with_name("joint_pbc2.json").read_text("utf-8"))["fits"]
 ASSOCIATION = {"value": "value", "expcum": "weighted", "valueslope": ["value", "slope"]}
 BILIRUBIN = "log(bili) ~ time"
 

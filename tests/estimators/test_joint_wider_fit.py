@@ -21,7 +21,7 @@ from estimators.evaluation.survival import kaplan_meier
 from sim import simulate_joint
 from sim.models import InputError, JointModel
 
-REFERENCE = json.loads(Path(__file__).with_name("joint_pbc2_wider.json").read_text())["fits"]
+REFERENCE = json.loads(Path(__file__).with_name("joint_pbc2_wider.json").read_text("utf-8"))["fits"]
 MARKERS = {
     "competing_weibull": {"marker": "log_bili ~ time"},
     "two_gaussian": {"marker": ["log_bili ~ time", "albumin ~ time"]},

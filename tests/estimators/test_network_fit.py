@@ -311,7 +311,7 @@ def test_nothing_of_one_person_reaches_the_model(tmp_path):
     visits = with_moves(20, 800, 100).assign(**{"class": "usual", "destination": "home"})
     visits.loc[len(visits)] = [-1, "Secret ward", 50.5, 57.123456, "Secret class", "Secret place"]
     fit_network(visits).model.save(tmp_path / "model.toml")
-    assert "Secret" not in (tmp_path / "model.toml").read_text()
+    assert "Secret" not in (tmp_path / "model.toml").read_text("utf-8")
     assert Network.load(tmp_path / "model.toml") == fit_network(visits).model
     with min_cell(1):
         assert "Secret ward" in fit_network(visits).model.wards

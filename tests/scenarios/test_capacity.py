@@ -71,8 +71,8 @@ def test_the_short_example_writes_its_files(tmp_path):
     assert results["what_if"].unique().tolist() == ["base", "two more beds"]
     assert not results.duplicated(["what_if", "ward", "measure"]).any()
     assert {"p_turned_away", "p_wait", "mean_wait", "occupancy"} < set(results["measure"])
-    assert json.loads((tmp_path / "out" / "summary.json").read_text())["passed"]
-    assert "STRESS-DES" in (tmp_path / "out" / "report.html").read_text()
+    assert json.loads((tmp_path / "out" / "summary.json").read_text("utf-8"))["passed"]
+    assert "STRESS-DES" in (tmp_path / "out" / "report.html").read_text("utf-8")
     assert not outcome.warnings
     change = outcome.tables["changes"].set_index(["ward", "measure"])
     assert change.loc[("acute", "p_wait"), "high"] < 0
@@ -263,7 +263,7 @@ def test_nobody_arriving_and_odd_names_still_give_a_report(tmp_path):
         scenario() | odd | {"what_if": {"_": {'wards."$a.b$".beds': 1}}}, out=tmp_path, workers=1
     )
     assert estimates(outcome, "$a.b$")["occupancy"] == 0
-    assert "&lt;b&gt;" in (tmp_path / "report.html").read_text()
+    assert "&lt;b&gt;" in (tmp_path / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

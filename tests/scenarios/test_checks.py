@@ -68,7 +68,7 @@ def test_each_wrong_method_fails_its_own_check(fault, names):
 
 def test_failures_and_missing_intervals_are_shown(tmp_path):
     outcome = scenarios.run(Means(fails=0.1, no_interval=0.2), workers=1, out=tmp_path)
-    page = (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text("utf-8")
     assert "RuntimeError: &lt;no&gt; fit" in page
     assert "No interval" in page
     first = outcome.results[outcome.results["estimand"] == "mean 0"].set_index("measure")

@@ -96,8 +96,10 @@ def test_a_dated_extract_fits_without_options_and_its_model_goes_back_in(tmp_pat
     data = {name: {"file": str(tmp_path / f"{name}.csv")} for name in ("events", "people")}
     outcome = scenarios.run({"kind": "fit_claims", "data": data}, out=tmp_path / "out")
     assert outcome.passed
-    assert list(json.loads((tmp_path / "out/summary.json").read_text())["left_out"].values()) == [1]
-    assert not any("secret" in path.read_text() for path in (tmp_path / "out").iterdir() if path.is_file())
+    assert list(json.loads((tmp_path / "out/summary.json").read_text("utf-8"))["left_out"].values()) == [1]
+    assert not any(
+        "secret" in path.read_text("utf-8") for path in (tmp_path / "out").iterdir() if path.is_file()
+    )
     total = outcome.tables["observed_and_simulated"].set_index("statistic").loc["total cost"]
     assert total["low"] < total["observed"] < total["high"]
     again = {"kind": "claims", "model": {"file": str(tmp_path / "out/model.toml")}}
@@ -120,7 +122,7 @@ def test_a_model_that_lacks_the_frailty_carries_a_warning_into_its_file(frailty,
     saved = CohortModel.load(tmp_path / "out/model.toml").warnings
     assert saved == outcome.fit.warnings
     assert ["People differ more" in warning for warning in saved] == ([True] if frailty == "none" else [])
-    assert "The states predict better than no states do" in (tmp_path / "out/report.html").read_text()
+    assert "The states predict better than no states do" in (tmp_path / "out/report.html").read_text("utf-8")
     levels = tmp_path / "out/private-levels.csv"
     assert levels.exists() == (frailty == "auto")
     if frailty == "auto":

@@ -98,7 +98,9 @@ def valid_meds(folder):
     codes = pq.read_table(folder / meds.code_metadata_filepath)
     meds.SubjectSplitSchema.validate(splits)
     meds.CodeMetadataSchema.validate(codes)
-    meds.DatasetMetadataSchema.validate(json.loads((folder / meds.dataset_metadata_filepath).read_text()))
+    meds.DatasetMetadataSchema.validate(
+        json.loads((folder / meds.dataset_metadata_filepath).read_text("utf-8"))
+    )
     split_of = splits.to_pandas().set_index("subject_id")["split"]
     for file in sorted((folder / meds.data_subdirectory).rglob("*.parquet")):
         meds.DataSchema.validate(pq.read_table(file))
@@ -209,8 +211,8 @@ def test_claims_in_whole_days_are_dated_the_day_on_which_they_fell(tmp_path):
     scenarios.export_tables(
         {"people": people, "events": pd.DataFrame({"id": 1, "time": [1.0, 2.0]})}, tmp_path, start=START
     )
-    assert (tmp_path / "events.csv").read_text().split() == ["id,time", "1,2020-02-28", "1,2020-02-29"]
-    assert (tmp_path / "people.csv").read_text().split()[1] == "1,2020-02-28,2020-02-29,0"
+    assert (tmp_path / "events.csv").read_text("utf-8").split() == ["id,time", "1,2020-02-28", "1,2020-02-29"]
+    assert (tmp_path / "people.csv").read_text("utf-8").split()[1] == "1,2020-02-28,2020-02-29,0"
 
 
 def test_a_start_moves_the_wards_own_calendar(tmp_path):

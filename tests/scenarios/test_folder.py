@@ -49,7 +49,7 @@ def test_an_input_with_a_results_name_is_never_replaced():
 
 def test_an_input_that_an_earlier_run_wrote_is_never_removed():
     scenarios.run(fit(), out="out")
-    marker = json.loads(Path("out/.truthbed.json").read_text())
+    marker = json.loads(Path("out/.truthbed.json").read_text("utf-8"))
     marker["files"] += ["mine.csv", "stale.csv"]
     Path("out/.truthbed.json").write_text(json.dumps(marker))
     Path("out/stale.csv").write_text("old")
@@ -63,7 +63,7 @@ def test_a_result_that_someone_edited_is_theirs():
     Path("out/model.toml").write_text("# my changes")
     with pytest.raises(InputError, match=r"model\.toml, which .* someone has edited"):
         scenarios.run(fit(), out="out")
-    assert Path("out/model.toml").read_text() == "# my changes"
+    assert Path("out/model.toml").read_text("utf-8") == "# my changes"
 
 
 @pytest.mark.parametrize("simulated", [False, True])

@@ -54,7 +54,7 @@ def test_the_command_writes_the_model_the_backtest_and_a_census_without_ids(fitt
         census["ward"].value_counts().to_dict()
         == visits["ward"][visits["discharge"].isna()].value_counts().to_dict()
     )
-    assert json.loads((out / "summary.json").read_text())["private"] == ["private-census.csv"]
+    assert json.loads((out / "summary.json").read_text("utf-8"))["private"] == ["private-census.csv"]
     backtest = pd.read_csv(out / "backtest.csv")
     assert list(backtest)[:6] == ["ward", "horizon", "forecast", "coverage", "crps", "origins"]
     assert set(backtest["ward"]) == {"(all)", *model.wards}

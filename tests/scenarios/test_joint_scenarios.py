@@ -71,7 +71,7 @@ def test_files_are_fitted_and_their_model_simulates_again(tmp_path):
     fit = {"marker": "log(bili) ~ time", "hazard": "sex"}
     outcome = scenarios.run({"kind": "fit_joint", "data": data, "fit": fit}, out=(out := tmp_path / "out"))
     assert abs(outcome.fit.params["association.value"] - 1.2) < 3 * outcome.fit.bse["association.value"]
-    assert json.loads((out / "summary.json").read_text())["accuracy"]["auc"] > 0.75
+    assert json.loads((out / "summary.json").read_text("utf-8"))["accuracy"]["auc"] > 0.75
     assert not any("nhs1" in path.read_text("utf-8") for path in out.iterdir() if path.is_file())
     again = {"kind": "joint", "model": {"file": str(out / "model.toml")}}
     assert scenarios.run(again, replications=4, workers=1).passed

@@ -115,7 +115,7 @@ def test_a_report_of_estimates_made_elsewhere(tmp_path):
     )
     outcome = scenarios.run(Estimates(table=rows, truth=2, by=["n"]), out=tmp_path)
     assert by_measure(outcome.results, n=20).loc["bias", "estimate"] == 0.5
-    assert "standard error: 1 of the estimates" in (tmp_path / "report.html").read_text()
+    assert "standard error: 1 of the estimates" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_degrees_of_freedom_level_and_p_values_agree_with_rsimsum_and_simdesign():

@@ -140,7 +140,7 @@ def test_a_full_disk_leaves_only_whole_files_and_resumes(tmp_path, monkeypatch):
 
 def test_a_fault_of_the_machine_is_tried_again(tmp_path):
     def task(streams):
-        return {"x": len((tmp_path / "needed").read_text()) if streams.replication == 4 else 0}
+        return {"x": len((tmp_path / "needed").read_text("utf-8")) if streams.replication == 4 else 0}
 
     assert list(replicate(task, 9, tmp_path / "out").failures["replication"]) == [4]
     (tmp_path / "needed").write_text("here")

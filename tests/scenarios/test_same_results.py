@@ -125,8 +125,8 @@ def test_a_dask_cluster_that_loses_a_worker(home, start, expected, tmp_path):
     private = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
     card = tmp_path / "scheduler.json"
     start(tmp_path, "-m", "distributed.cli.dask_scheduler", *private, "--port", "0", "--scheduler-file", card)
-    until(lambda: card.exists() and card.read_text().endswith("}"))
-    address = json.loads(card.read_text())["address"]
+    until(lambda: card.exists() and card.read_text("utf-8").endswith("}"))
+    address = json.loads(card.read_text("utf-8"))["address"]
     worker = "-m", "distributed.cli.dask_worker", address, *private, "--nthreads", "1"
     doomed, _ = start(tmp_path, *worker, "--no-nanny"), start(tmp_path, *worker)
     with Client(address) as client:

@@ -22,7 +22,7 @@ def test_a_small_stroke_study_passes_and_says_what_it_cannot_pin_down(tmp_path):
     outcome = scenarios.run("stroke-compliance", set=SMALL, workers=1, out=tmp_path)
     assert failed(outcome) == []
     assert len(outcome.checks) > 50
-    assert "cannot pin down S1-&gt;S2.I(age" in (tmp_path / "report.html").read_text()
+    assert "cannot pin down S1-&gt;S2.I(age" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_a_one_phase_fit_fails():
@@ -63,9 +63,9 @@ def test_a_fitted_model_goes_back_into_a_scenario(tmp_path):
     mean = outcome.results.query("quantity == 'mean_stay' and exit == 'all exits'").iloc[0]
     assert mean["estimate"] == pytest.approx(data["los"].mean(), rel=2e-3)
     assert mean["se"] == pytest.approx(data["los"].sem(), rel=0.15)
-    assert json.loads((tmp_path / "fit/summary.json").read_text())["converged"] is True
-    assert "<b>died" not in (tmp_path / "fit/report.html").read_text()
-    assert ",'=1+1," in (tmp_path / "fit/results.csv").read_text()
+    assert json.loads((tmp_path / "fit/summary.json").read_text("utf-8"))["converged"] is True
+    assert "<b>died" not in (tmp_path / "fit/report.html").read_text("utf-8")
+    assert ",'=1+1," in (tmp_path / "fit/results.csv").read_text("utf-8")
 
     (tmp_path / "again.toml").write_text('kind = "stays"\nmodel = { file = "fit/model.toml" }')
     assert failed(scenarios.run(tmp_path / "again.toml", set=SMALL, workers=1)) == []
@@ -115,8 +115,10 @@ def test_a_target_in_nights_is_what_the_planner_can_count(tmp_path):
     assert figures["meet_own_target"] == pytest.approx(np.mean(stays["los"] <= 3))
     assert figures["meet_own_target_model"] == pytest.approx(figures["meet_own_target"], abs=0.02)
     assert figures["mean_stay"] == pytest.approx(stays["los"].mean())
-    assert "3 nights or fewer" in (tmp_path / "fit/report.html").read_text()
-    assert json.loads((tmp_path / "fit/summary.json").read_text())["bic"] == pytest.approx(outcome.fit.bic)
+    assert "3 nights or fewer" in (tmp_path / "fit/report.html").read_text("utf-8")
+    assert json.loads((tmp_path / "fit/summary.json").read_text("utf-8"))["bic"] == pytest.approx(
+        outcome.fit.bic
+    )
     assert pd.read_csv(tmp_path / "fit/effects.csv")["term"].tolist() == ["gender", "type1"]
 
 

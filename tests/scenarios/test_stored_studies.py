@@ -11,7 +11,7 @@ import pytest
 import scenarios
 from scenarios.execution import runner
 from scenarios.execution.fingerprint import fingerprint
-from scenarios.execution.identity import Marker
+from scenarios.execution.identity import FolderMarker
 from scenarios.execution.software import software
 from scenarios.running import default_folder
 from sim.core.errors import InputError
@@ -35,7 +35,7 @@ def ran(monkeypatch):
 def script(old="", new=""):
     """The script's functions, as they were when it ran."""
     module = ModuleType("__main__")
-    source = Path("own_functions.py").read_text().partition("if __name__")[0]
+    source = Path("own_functions.py").read_text("utf-8").partition("if __name__")[0]
     exec(source.replace(old, new), vars(module))
     return module
 
@@ -61,7 +61,7 @@ def test_a_released_study_is_reported_as_it_was_stored(name, ran):
             pd.testing.assert_frame_equal(read(out, table), read(RELEASED / out, table), check_exact=True)
     stored, now = read(RELEASED / out, "results"), read(out, "results")
     pd.testing.assert_frame_equal(now[now["measure"].isin(stored["measure"])].reset_index(drop=True), stored)
-    assert json.loads((out / "summary.json").read_text())["made_by"][0]["scipy"] == "1.17.1"
+    assert json.loads((out / "summary.json").read_text("utf-8"))["made_by"][0]["scipy"] == "1.17.1"
 
 
 def test_asking_for_fewer_replications_loses_none():
@@ -91,7 +91,7 @@ def test_another_study_is_still_refused():
     with pytest.raises(InputError, match=r"differs in grid\.n"):
         scenarios.run(script("[10, 40]", "[10, 50]").plain(), out="plain")
     out = default_folder("with-base.toml")
-    Path("ward.toml").write_text(Path("ward.toml").read_text().replace("0.5", "0.25"))
+    Path("ward.toml").write_text(Path("ward.toml").read_text("utf-8").replace("0.5", "0.25"))
     with pytest.raises(InputError, match="truth of mean stay is 2, and not 4"):
         scenarios.run("with-base.toml", out=out)
 
@@ -141,13 +141,13 @@ def test_another_kinds_results_are_kept_when_an_upgrade_runs_it_afresh(monkeypat
 @pytest.mark.parametrize("name", sorted(path.name for path in (RELEASED.parent / "folders").iterdir()))
 def test_a_released_folder_of_any_kind_is_still_its_scenarios(name):
     identity = scenarios.load(RELEASED.parent / "scenarios" / f"{name}.toml").identity()
-    assert not identity.differences(Marker.read(RELEASED.parent / "folders" / name)).edited
+    assert not identity.differences(FolderMarker.read(RELEASED.parent / "folders" / name)).edited
 
 
 def test_a_default_that_has_changed_makes_no_other_scenario():
     def edited(states, recorded):
         keys = {"kind": "fit_claims", "data": {"events": {"file": "claims.csv"}}}
-        theirs = Marker(scenarios.load(keys).identity().digests | recorded, made_by=[{}])
+        theirs = FolderMarker(scenarios.load(keys).identity().digests | recorded, made_by=[{}])
         return scenarios.load(keys | {"fit": states}).identity().differences(theirs).edited
 
     assert edited({"states": 2}, {}) == []

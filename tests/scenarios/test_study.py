@@ -122,7 +122,7 @@ def test_a_folder_belongs_to_one_scenario(tmp_path):
     out = tmp_path / "out"
     run(study(grid={"n": [5, 50]}, methods={"<b>": average, "=1+1": np.median}), out=out)
     files = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
-    page = (out / "report.html").read_text()
+    page = (out / "report.html").read_text("utf-8")
     assert all(word in page for word in ("Aims", "Estimands", "Zip plots", "&lt;b&gt;"))
     edited = study(
         grid={"n": [5, 50]}, methods={"<b>": functools.partial(average, shift=1), "=1+1": np.median}
@@ -143,7 +143,7 @@ def test_a_users_own_files_are_not_replaced(tmp_path):
     for action in (run, scenarios.simulate):
         with pytest.raises(InputError, match="overwrite"):
             action(study(), out=tmp_path)
-    assert {path.read_text() for path in tmp_path.iterdir()} == {"mine"}
+    assert {path.read_text("utf-8") for path in tmp_path.iterdir()} == {"mine"}
     for _ in range(2):
         scenarios.simulate(study(), out=tmp_path / "again")
 
@@ -166,7 +166,7 @@ def test_several_experiments_and_estimands_without_a_truth(tmp_path):
     second = {"generate": sample, "truth": {"top": None}, "methods": {"max": np.max}}
     outcome = run(Study(experiments={"A": first, "B": second}, replications=5), out=tmp_path)
     assert "B: mean top" in outcome.answer
-    lines = (tmp_path / "results.csv").read_text().splitlines()
+    lines = (tmp_path / "results.csv").read_text("utf-8").splitlines()
     assert lines[0] == "experiment,n,estimand,method,truth,measure,estimate,mcse,nsim"
     assert lines[1].startswith("A,5,theta,mean,1,mean,")
 

@@ -8,7 +8,7 @@ from scipy import integrate, linalg, stats
 
 from sim.models import InputError, PhaseType
 
-VALUES = json.loads(Path(__file__).with_name("phase_type_values.json").read_text())["cases"]
+VALUES = json.loads(Path(__file__).with_name("phase_type_values.json").read_text("utf-8"))["cases"]
 ALPHA = np.array([0.6, 0.4, 0])
 T = np.array([[-0.9, 0.5, 0.1], [0.2, -0.5, 0.1], [0.05, 0, -0.15]])
 EXITS = {"died": [0.3, 0, 0.02], "home": [0, 0.2, 0.08]}

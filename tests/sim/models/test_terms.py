@@ -68,7 +68,7 @@ def test_streams_depend_on_their_keys_alone():
 def test_a_file_from_a_later_release_is_refused(tmp_path):
     path = tmp_path / "model.toml"
     PhaseType.coxian([], [1]).save(path)
-    path.write_text(path.read_text().replace("format_version = 1", "format_version = 99"))
+    path.write_text(path.read_text("utf-8").replace("format_version = 1", "format_version = 99"))
     with pytest.raises(InputError, match=r"model\.toml, line 1: format_version: it is 99"):
         PhaseType.load(path)
 
