@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimators.core.formulas import Covariates, Design
-from estimators.core.optimiser import Bounds, Point, explore
+from estimators.core.optimiser import Bounds, Objective, Point, explore, local_maximum
 from estimators.core.stay_observations import Observations
 from estimators.core.stay_records import StayRecords
 from estimators.phase_type.layout import PhaseTypeLayout
@@ -31,6 +31,9 @@ STARTS_PER_PHASE = 3
 # The orders of a Coxian's phases are compared in rounds, on finer bins while those are this few.
 MOST_REORDERINGS = 5
 ROUGH_ROWS = 400
+# How many of the best maxima are reordered, and how many of a round's starts are followed to the end.
+LEADERS = 3
+FOLLOWED_UP = 5
 
 
 class Screened(NamedTuple):
@@ -102,14 +105,14 @@ class PhaseTypeSearch:
             rough = data.binned(0.25, band_width=1.5)
         if len(rough.time) > SCREENING_STAYS:
             rough = rough.thinned(SCREENING_STAYS)
-        search = partial(explore, layout.objective(rough), bounds=layout.bounds, tolerance=0.03)
+        search = partial(_best_maxima, layout.objective(rough), layout.bounds)
         count = self.starts or STARTS_PER_PHASE * len(layout.phases)
         effects = (0, layout.size - layout.intensities)
         points = search([best.x, *(np.pad(x, effects) for x in self._random(layout, count, slowing=True))])
         within = 10 + data.stays() / 500
         reordered: list[float] = []
         for _ in range(MOST_REORDERINGS):
-            leaders = _rivals(points, most=2, within=within, gap=0.3)
+            leaders = _rivals(points, most=LEADERS, within=within, gap=0.3)
             fresh = [p for p in leaders if all(abs(p.score.value - value) > 0.3 for value in reordered)]
             if not fresh:
                 break
@@ -138,6 +141,17 @@ class PhaseTypeSearch:
             if phases > 1 and screened.layout.size >= self.records.exit_counts.sum():
                 return
             yield screened
+
+
+def _best_maxima(objective: Objective, bounds: Bounds, starts: list[Array]) -> list[Point]:
+    """The few highest maxima that the starts lead to. The others are dropped before their slow last steps."""
+    rough = explore(objective, starts, bounds, tolerance=0.3)
+    close = [point for point in rough[:FOLLOWED_UP] if point.score.value > rough[0].score.value - 2]
+    points = [
+        local_maximum(objective, point.x, bounds, tolerance=0.01, steps=50, curvature=point.curvature)
+        for point in close
+    ]
+    return sorted(points, key=lambda point: -point.score.value)
 
 
 def _rivals(
