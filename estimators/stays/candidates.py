@@ -243,7 +243,8 @@ def _share_in_last_phase(layout: PhaseTypeLayout, x: Array) -> float:
     rates = layout.natural(x)
     onward = layout.wiring.internal
     totals = np.bincount(layout.wiring.routes[:, 0], rates)
-    return float(np.prod(rates[:onward] / totals[:onward]))
+    # A phase with no open route passes nobody on.
+    return float(np.prod(rates[:onward] / np.maximum(totals[:onward], 1e-300)))
 
 
 def _larger_starts(mixture: _Mixture, spikes: Array) -> Iterator[tuple[MixtureForm, MixtureValues]]:

@@ -336,3 +336,27 @@ def test_any_stays_get_a_usable_model(rows, copies, unit):
     assert np.isfinite([fit.llf, law.mean(), law.sd()]).all()
     assert fit.converged or "DID NOT CONVERGE" in fit.summary()
     assert law.exit_shares().sum() == pytest.approx(1)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("finished", "unfinished", "families"),
+    [
+        ([0] * 15 + [2], [9] * 30, ("lognormal", "gamma")),
+        ([0] * 9 + [1], [300] * 30, ("lognormal", "gamma")),
+        ([0] * 30 + [1], [2, 40], None),
+    ],
+)
+def test_finished_stays_of_almost_all_0_nights_give_the_load(finished, unfinished, families):
+    exits = ["home"] * len(finished) + [None] * len(unfinished)
+    stays = pd.DataFrame({"los": finished + unfinished, "destination": exits})
+    model = fit_stays(stays, families=families).model
+    counted = stays["los"].clip(upper=2)
+    assert model.law().bed_days(2).sum() == pytest.approx(counted.mean(), abs=2 * counted.sem())
+
+
+@pytest.mark.parametrize(("family", "shape"), [("lognormal", 12), ("gamma", 0.01), ("log_logistic", 1.05)])
+def test_bed_days_are_accurate_under_a_very_long_tail(family, shape):
+    law = ParametricStay.parse({"family": family, "lengths": {"all": {"scale": 3, "shape": shape}}}).law()
+    truth = integrate.quad(SCIPY[family](shape, scale=3).sf, 0, 9)[0]
+    assert law.bed_days(9).sum() == pytest.approx(truth, rel=1e-6)

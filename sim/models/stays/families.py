@@ -38,6 +38,10 @@ class Family(ABC):
     def moment_beyond(self, order: int, u: Array) -> Array:
         """The integral of the density times t ** `order`, from `u` on."""
 
+    @abstractmethod
+    def mean_below(self, u: Array) -> Array:
+        """The integral of the density times t, up to `u`."""
+
     def draw(self, rng: np.random.Generator, size: int) -> Array:
         """Random times."""
         return self.isf(1 - rng.random(size))
@@ -67,6 +71,9 @@ class Lognormal(Family):
         tilt = order * self.shape
         return np.asarray(np.exp(tilt**2 / 2) * special.ndtr(tilt - _log(u) / self.shape))
 
+    def mean_below(self, u: Array) -> Array:
+        return np.asarray(np.exp(self.shape**2 / 2 + special.log_ndtr(_log(u) / self.shape - self.shape)))
+
 
 class Gamma(Family):
     """The mean is the scale times the shape. With a whole shape it is an Erlang law."""
@@ -85,6 +92,9 @@ class Gamma(Family):
 
     def moment_beyond(self, order: int, u: Array) -> Array:
         return np.asarray(special.poch(self.shape, order) * special.gammaincc(self.shape + order, u))
+
+    def mean_below(self, u: Array) -> Array:
+        return np.asarray(self.shape * special.gammainc(self.shape + 1, u))
 
     def draw(self, rng: np.random.Generator, size: int) -> Array:
         return rng.standard_gamma(self.shape, size)
@@ -111,6 +121,11 @@ class LogLogistic(Family):
             return np.full(np.shape(u), np.inf)
         whole = special.beta(1 - ratio, 1 + ratio)
         return np.asarray(whole * special.betainc(1 - ratio, 1 + ratio, self.sf(u)))
+
+    def mean_below(self, u: Array) -> Array:
+        ratio = 1 / self.shape
+        whole = special.beta(1 - ratio, 1 + ratio)
+        return np.asarray(whole * special.betaincc(1 - ratio, 1 + ratio, self.sf(u)))
 
 
 FAMILIES: dict[FamilyName, type[Family]] = {

@@ -33,6 +33,11 @@ class ScaledCases(NamedTuple):
         weights = np.column_stack([np.bincount(cell, column) for column in self.weights.T])
         return ScaledCases(self.family, scales, weights)
 
+    def bed_days_before(self, days: Array) -> Array:
+        """By exit, the integral of the survival function up to `days`."""
+        u = days[..., None] / self.scales
+        return np.asarray(self.scales * (self.family.mean_below(u) + u * self.family.sf(u)) @ self.weights)
+
     def bed_days_after(self, days: Array) -> Array:
         """By exit, the integral of the survival function from `days` on."""
         u = days[..., None] / self.scales
@@ -64,9 +69,11 @@ class MixtureLaw(StayLaw):
         days = np.asarray(days, dtype=float)
         total = np.minimum(days, self.spent)[..., None] * self._shares()
         for part in self.parts:
-            total += part.bed_days_after(np.array(self.spent))
-            later = part.bed_days_after(np.clip(days, self.spent, LONGEST))
-            total -= np.where(days[..., None] < LONGEST, later, 0)
+            in_all = part.bed_days_after(np.array(self.spent))
+            until = np.clip(days, self.spent, LONGEST)
+            # Taking the later days from a vast mean would leave only rounding error.
+            so_far = in_all - part.bed_days_after(until) if self.spent else part.bed_days_before(until)
+            total += np.where(days[..., None] < LONGEST, so_far, in_all)
         return np.asarray(total)
 
     def moment(self, order: int) -> float:
