@@ -14,6 +14,8 @@ from sim.core.spec import Array
 # only if at least this share of stays would have been followed to the end of the longest.
 FEWEST_AT_RISK = 20
 FOLLOWED = 0.5
+# Assumed, and stricter for finished stays alone, where a longer stay would have left no trace.
+FOLLOWED_IF_FINISHED = 0.75
 
 
 class StayMean(NamedTuple):
@@ -132,6 +134,23 @@ class LifeTable:
         """The day up to which the data give figures: infinite, unless unfinished stays hide the tail."""
         if self.is_complete:
             return np.inf
+        return self._reached_by_enough()
+
+    @cached_property
+    def is_short_extract(self) -> bool:
+        """Whether only finished stays were recorded, and many came too late to match the longest."""
+        max_los = self.records.max_los
+        return max_los is not None and bool(np.mean(max_los >= self.times[-1]) < FOLLOWED_IF_FINISHED)
+
+    @cached_property
+    def mean_horizon(self) -> float:
+        """The day up to which the data give a mean: infinite, unless the tail is hidden in either way."""
+        if self.is_short_extract:
+            # Where nearly all stays are 0, a mean up to day 0 would say nothing.
+            return max(self._reached_by_enough(), round_down(self.records.resolution))
+        return self.horizon
+
+    def _reached_by_enough(self) -> float:
         los = self.records.los
         reaching = min(FEWEST_AT_RISK, 1 + len(los) // 4)
         return round_down(min(np.partition(los, -reaching)[-reaching], self.records.inner_range()[1]))

@@ -97,25 +97,27 @@ class ObservedFigures:
         if quantity == "target":
             return self._target(at, chosen, people)
         if quantity == "mean_stay":
-            return self._mean(stop, chosen, people)
+            return self._mean(chosen, people)
         if at > life.horizon:
             return None
         return self._share(at, self._share_among(times <= at, chosen), people, people)
 
-    def _mean(self, at: float, chosen: Array, people: int) -> ObservedFigure:
+    def _mean(self, chosen: Array, people: int) -> ObservedFigure:
         """With an interval on the log scale, and Student's t on Satterthwaite's degrees of freedom.
 
         Those are few where a few long stays make up most of the variance, which is then itself uncertain.
         """
         life = self.life
-        stays = np.minimum(life.times, life.horizon)[:, None]
-        mean = life.mean_stay(life.horizon) if chosen.all() else life.mean_among(stays, chosen)
+        limit = life.mean_horizon
+        at = 0.0 if limit == np.inf else limit
+        stays = np.minimum(life.times, limit)[:, None]
+        mean = life.mean_stay(limit) if chosen.all() else life.mean_among(stays, chosen)
         if people == 1:
             return ObservedFigure(at, mean.estimate, np.nan, 0, np.inf, people)
         if mean.se < 1e-12 * (1 + mean.estimate):
             return ObservedFigure(at, mean.estimate, 0, mean.estimate, mean.estimate, people)
         mass = np.append(life.mass @ chosen, life.beyond)
-        squares = (np.append(stays, life.horizon if life.beyond else 0) - mean.estimate) ** 2
+        squares = (np.append(stays, limit if life.beyond else 0) - mean.estimate) ** 2
         variance = np.average(squares, weights=mass)
         kurtosis = np.average(squares**2, weights=mass) / variance**2
         effective_stays = variance / mean.se**2
@@ -243,6 +245,7 @@ def summarise_stays(
 
     Figures are in the hospital's own terms: with whole nights, a target of 3 is 3 nights or fewer. Where
     unfinished stays hide the tail, `mean_stay` and `share` count only up to the day in `at`.
+    So does `mean_stay` in an extract of finished stays alone that is too short to show the longest.
 
     Args:
         stays: As for `fit_stays`.
@@ -281,13 +284,13 @@ def summarise_stays(
 def without_longest(stays: pd.DataFrame, recorded: Recorded | None = None) -> tuple[int, float] | None:
     """How many the longest 1% of stays are, at least `min_cell`, and the mean of the others.
 
-    None where unfinished stays hide the tail, or too few others are left.
+    None where the tail is hidden, or too few others are left.
     """
     life = LifeTable(StayRecords.read(Table("stays", stays), recorded))
     from_longest = np.cumsum(life.events.sum(axis=1)[::-1])[::-1]
     enough = (from_longest >= len(stays) // 100) & (life.times <= life.records.inner_range()[1])
     cut = int(enough.sum()) - 1
-    if not life.is_complete or cut < 1 or life.people[:cut].sum() < smallest_cell():
+    if life.mean_horizon < np.inf or cut < 1 or life.people[:cut].sum() < smallest_cell():
         return None
     mass = life.mass[:cut].sum(axis=1)
     return int(from_longest[cut]), float(mass @ life.times[:cut] / mass.sum())

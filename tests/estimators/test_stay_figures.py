@@ -66,6 +66,21 @@ def test_an_extract_of_finished_stays_by_hand():
     assert aalen_johansen(stays, 2).iloc[0].tolist() == pytest.approx([0.5, np.sqrt(0.25 / 60)])
 
 
+def test_a_short_extract_of_finished_stays_gives_a_mean_up_to_a_day(tmp_path):
+    rng = np.random.default_rng(1)
+    stays = extract(rng.lognormal(2, 0.9, 1550), 0, 120, "finished only", "exact", rng)
+    stays.to_csv(tmp_path / "stays.csv", index=False)
+    job = {"kind": "fit_stays", "data": {"stays": {"file": str(tmp_path / "stays.csv")}}}
+    outcome = scenarios.run(job | {"fit": {"families": "lognormal"}}, out=tmp_path / "fit")
+    results = pd.read_csv(tmp_path / "fit" / "results.csv")
+    mean = figure(results, "mean_stay")
+    truth = stats.lognorm(0.9, scale=np.exp(2)).expect(lambda days: min(days, mean["at"]))
+    assert mean["estimate"] == pytest.approx(truth, abs=3 * mean["se"])
+    assert figure(results, "mean_stay_model")["source"] == "extrapolated"
+    assert f"within it. Counting each stay up to {mean['at']:g} days" in outcome.answer
+    assert "full mean, which is extrapolated" in outcome.answer
+
+
 def test_a_risk_set_that_truncation_empties_still_gives_an_interval():
     # The one stay of 1 night could not have shown 2, so everyone at risk of 2 has that length.
     stays = pd.DataFrame({"los": [1] + [2] * 40 + [3] * 40, "max_los": [1] + [9] * 80})
@@ -246,3 +261,17 @@ def test_the_intervals_cover_under_truncation(law, recorded, design):
     shares = coverage(law, recorded, design, 2000)
     print(f"\n{law}, {recorded}, {design}: mean {shares[0]:.1%}, within target {shares[1]:.1%} (MCSE 0.49%)")
     assert np.all((shares >= 0.93) & (shares <= 0.97))
+
+
+@pytest.mark.slow
+def test_the_mean_of_a_short_extract_covers():
+    rng = np.random.default_rng(1)
+    covered = []
+    for _ in range(1500):
+        stays = extract(rng.lognormal(2, 0.9, 1550), 0, 120, "finished only", "exact", rng)
+        mean = summarise_stays(stays).iloc[0]
+        z = (np.log(mean["at"]) - 2) / 0.9
+        truth = np.exp(2 + 0.9**2 / 2) * stats.norm.cdf(z - 0.9) + mean["at"] * stats.norm.sf(z)
+        covered.append(mean["low"] <= truth <= mean["high"])
+    print(f"\nShort extract: mean {np.mean(covered):.1%} (MCSE 0.56%)")
+    assert 0.93 <= np.mean(covered) <= 0.97

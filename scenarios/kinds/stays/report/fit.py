@@ -41,9 +41,18 @@ class FitReport:
     no_model: str
 
     @cached_property
+    def _records(self) -> StayRecords:
+        return StayRecords.read(Table("stays", self.stays), self.recorded)
+
+    @property
     def in_nights(self) -> bool:
         """Whether the stays are counted in nights."""
-        return StayRecords.read(Table("stays", self.stays), self.recorded).recorded == "nights"
+        return self._records.recorded == "nights"
+
+    @property
+    def finished_only(self) -> bool:
+        """Whether the extract leaves out the stays that had not ended."""
+        return self._records.max_los is not None
 
     @cached_property
     def _rows(self) -> list[Any]:
@@ -64,6 +73,7 @@ class FitReport:
             target=self._row("target"),
             meeting=self._row("meet_own_target"),
             no_model=self.no_model,
+            finished_only=self.finished_only,
         )
         sections = [self._figures_section(), self._curves_section()]
         tables = {}
@@ -110,7 +120,12 @@ class FitReport:
 
     def _figures_section(self) -> Section:
         blocks: list[str | Grid] = [
-            self._say("figures", mean=self._row("mean_stay"), has_model=bool(self.fit))
+            self._say(
+                "figures",
+                mean=self._row("mean_stay"),
+                has_model=bool(self.fit),
+                finished_only=self.finished_only,
+            )
         ]
         shorter = without_longest(self.stays, self.recorded)
         if shorter:
