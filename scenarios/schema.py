@@ -7,6 +7,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
 from scenarios.loading import all_kinds, kind_named
+from scenarios.scenario import Scenario
 from sim.models.model import FORMAT_VERSION
 
 Schema = dict[str, Any]
@@ -33,7 +34,8 @@ class _FileSchema(GenerateJsonSchema):
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         table = super().model_schema(schema)
         if schema["cls"].has_shorthand():
-            del table["type"], table["additionalProperties"]
+            if not issubclass(schema["cls"], Scenario):
+                del table["type"], table["additionalProperties"]
             table["x-required"] = table.pop("required", [])
             table["properties"] = {key: _or_shorthand(field) for key, field in table["properties"].items()}
         return table

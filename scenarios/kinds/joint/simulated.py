@@ -64,7 +64,7 @@ class JointScenario(RecoveryScenario):
     rivals: dict[str, JointOptions] = Field(default_factory=dict)
     """Other fits, by name, whose bias and predictions are set beside the truth and the fit."""
     prediction: Scoring = Field(default_factory=Scoring)
-    """How predictions for a new cohort are scored."""
+    """The landmark, the horizon and the new people on whom predictions are scored."""
     example: ExamplePerson | None = None
     """An invented person, for whom the report shows predictions."""
     expect: tuple[Literal["separate_bias", "better_prediction", "worse_rivals"], ...] = ()
