@@ -49,7 +49,10 @@ def test_spellings_of_a_time_of_day(tmp_path, spelt):
 
 
 @given(
-    st.lists(st.dates(datetime.date(1901, 1, 1), datetime.date(2098, 1, 1)), min_size=1, max_size=5),
+    # Distinct, since one far date that many rows share is read as "not yet".
+    st.lists(
+        st.dates(datetime.date(1901, 1, 1), datetime.date(2098, 1, 1)), min_size=1, max_size=5, unique=True
+    ),
     st.sampled_from(["%Y%m%d", "%d.%m.%Y", "%m/%d/%Y", "%d %b %Y", "%Y-%m-%dT00:00:00Z"]),
 )
 def test_any_dates_are_read_rightly_or_not_at_all(tmp_path_factory, days, spelling):

@@ -249,7 +249,9 @@ def test_each_row_keeps_its_value_and_its_line(tmp_path_factory, rows, block):
         text += f"{filler}{i},{los!r}," + ('"two\nlines"\n' if broken else "one\n")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "BLOCK_BYTES", block)
-        frame = read(tmp_path_factory.mktemp("rows"), text, types={"los": "number"}).frame
+        frame = read(
+            tmp_path_factory.mktemp("rows"), text, types={"los": "number"}, suspect_rows="keep"
+        ).frame
     assert list(frame.index) == lines
     assert np.array_equal(frame["los"], [los for _, los, _ in rows])
 
