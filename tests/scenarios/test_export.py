@@ -137,7 +137,7 @@ def test_meds_worked_by_hand(tmp_path):
         ("2020-03-01 12:00:00", "MEDS_DEATH"),
     ]
     truth = pd.read_parquet(tmp_path / "true_states.parquet")
-    assert truth.astype(str).to_numpy().tolist()[1] == ["9", "2020-02-29", "2020-03-01 12:00:00", "ill"]
+    assert list(map(str, truth.iloc[1])) == ["9", "2020-02-29 00:00:00", "2020-03-01 12:00:00", "ill"]
 
 
 def test_omop_worked_by_hand(tmp_path):
