@@ -4,6 +4,7 @@ import argparse
 import atexit
 import contextlib
 import datetime
+import errno
 import gc
 import importlib.util
 import io
@@ -525,7 +526,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except KeyboardInterrupt:
         print("Stopped. Run the same command to resume.", file=sys.stderr)
         status = INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:
+        # Windows calls a closed pipe an invalid argument.
+        closed = (errno.EPIPE, errno.EINVAL) if os.name == "nt" else (errno.EPIPE,)
+        if error.errno not in closed or error.filename:
+            raise
         # A reader such as `head` has left. Python would complain again as it flushes on the way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = PIPE_CLOSED

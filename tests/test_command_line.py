@@ -104,7 +104,7 @@ def test_run_may_be_left_out(truthbed, asked, line):
         ),
         (
             "joint f.csv --marker y~time --hazard age --baseline weibull --association slope --landmark 2",
-            {"fit": {"marker": "y~time", "hazard": "age", "association": ["slope"]}, "landmark": 2},
+            {"fit": {"marker": ["y~time"], "hazard": "age", "association": ["slope"]}, "landmark": 2},
         ),
         (
             "mortality f.csv --index-time 2009-01-01 --follow-up 2 --distance 1 --learner logistic",
