@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 # A first run compiles its kernels, on a machine that is busy with other tests.
-PATIENCE_MS = 120_000
+PATIENCE_MS = 300_000
 
 
 class RunningApp:

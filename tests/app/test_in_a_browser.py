@@ -46,6 +46,7 @@ def wait_for_results(page):
 
 
 def set_key(page, panel, label, text):
+    page.get_by_text(panel).wait_for()
     if not page.get_by_label(label).is_visible():
         page.get_by_text(panel).click()
     page.get_by_label(label).fill(text)

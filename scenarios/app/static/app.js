@@ -161,6 +161,8 @@ for (const type of ["pointerup", "pointercancel"]) {
 function show(html) {
   heldBack = pressed ? html : null;
   if (pressed) return;
+  // A panel's own toggle event may not have come yet.
+  document.querySelectorAll("main details[id]").forEach((panel) => remember(panel, panel.open));
   const active = document.activeElement;
   shown.focus = active?.id;
   shown.caret = active?.type === "text" ? [active.selectionStart, active.selectionEnd] : null;
