@@ -4,12 +4,13 @@ All that is worked out for an episode here rests on earlier episodes alone, so t
 extract as it would have been on an earlier day.
 """
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from estimators.network.columns import take_rows
 from sim.core.spec import Array
 
 # Assumed: a patient who is back within a day has moved, by way of a theatre perhaps, and is no new arrival.
@@ -90,11 +91,7 @@ class Episodes:
 
     def where(self, keep: Array) -> Self:
         """Some of the episodes."""
-        columns = {field.name: getattr(self, field.name) for field in fields(self)}
-        kept: dict[str, Any] = {
-            name: values[keep] for name, values in columns.items() if isinstance(values, np.ndarray)
-        }
-        return replace(self, **kept)
+        return take_rows(self, keep)
 
     def until(self, time: float) -> Self:
         """The extract as it stood just before `time`: nothing later is in it."""

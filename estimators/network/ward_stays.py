@@ -1,11 +1,12 @@
 """Stays in a ward, each with the place that followed it: consecutive episodes in one ward are one stay."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from estimators.network.columns import take_rows
 from estimators.network.edges import Edges
 from estimators.network.episodes import NONE, Episodes
 from estimators.network.selection import evenly_spread
@@ -76,11 +77,7 @@ class WardStays:
 
     def where(self, keep: Array) -> Self:
         """Some of the stays."""
-        columns = {field.name: getattr(self, field.name) for field in fields(self)}
-        kept: dict[str, Any] = {
-            name: values[keep] for name, values in columns.items() if isinstance(values, np.ndarray)
-        }
-        return replace(self, **kept)
+        return take_rows(self, keep)
 
     @property
     def classes(self) -> int:
