@@ -6,6 +6,7 @@ import hashlib
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -14,8 +15,16 @@ from pydantic import BaseModel
 
 from scenarios.execution.software import DISTRIBUTIONS, PACKAGES, SOURCE
 from scenarios.execution.users_code import IMPORTS_BY_NAME, imported_names, is_users
+from sim.core.spec import Array
 
 LOOKS_UP_BY_NAME = frozenset({"globals", "eval", "exec", "getattr", "vars"})
+DIGITS = 12
+"""The significant digits of a number that count. Platforms differ in the last of exp(x), and of the like."""
+
+
+def rounded(number: float) -> float:
+    """To `DIGITS` digits, which leaves one that a person typed as it is."""
+    return float(f"{number:.{DIGITS}g}")
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -85,7 +94,9 @@ class Fingerprint:
     def _add(self, item: Any) -> None:
         if isinstance(item, bytes):
             self._hash.update(b"%d:" % len(item) + item)
-        elif item is None or isinstance(item, str | int | float | complex | np.generic):
+        elif isinstance(item, float):
+            self._hash.update(f"{self._number(item)!r},".encode())
+        elif item is None or isinstance(item, str | int | complex | np.generic):
             self._hash.update(f"{item!r},".encode(errors="backslashreplace"))
         elif id(item) in self._code_seen:
             self._add(self._code_seen[id(item)][0])
@@ -132,13 +143,30 @@ class Fingerprint:
                     return [item.cell_contents]
                 return []
             case np.ndarray():
-                content = item.tolist() if item.dtype.hasobject else item.tobytes()
+                content = item.tolist() if item.dtype.hasobject else self._bytes(item)
                 return [str(item.dtype), item.shape, content]
+            case PurePath():
+                return self._path(item)
             case BaseModel():
                 skipped = getattr(item, "incidental_keys", ())
                 fields = {key: getattr(item, key) for key in type(item).model_fields if key not in skipped}
                 return [type(item), fields]
         return self._code_parts(item)
+
+    def _number(self, number: float) -> float:
+        return rounded(number)
+
+    def _bytes(self, array: Array) -> bytes:
+        if array.dtype != np.float64:
+            return array.tobytes()
+        bits = round(DIGITS * np.log2(10))
+        with np.errstate(all="ignore"):
+            fraction, exponent = np.frexp(array)
+            return bytes(np.ldexp(np.rint(np.ldexp(fraction, bits)), exponent - bits).tobytes())
+
+    def _path(self, path: PurePath) -> Any:
+        # Its class and its separators are the platform's.
+        return ["path", path.as_posix()]
 
     def _code_parts(self, item: Any) -> Any:
         """The simpler things that a function, class or module is made of."""

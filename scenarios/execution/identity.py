@@ -8,7 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scenarios.execution.fingerprint import Fingerprint, fingerprint
-from scenarios.execution.first_release import FORMER_DEFAULTS, FirstReleaseFingerprint, software_in_summary
+from scenarios.execution.first_release import (
+    FORMER_DEFAULTS,
+    FirstReleaseFingerprint,
+    digests_on_other_platforms,
+    software_in_summary,
+)
 from scenarios.execution.software import SOURCE, Software, changed_since
 from scenarios.execution.users_code import source_digests
 
@@ -88,6 +93,14 @@ class Identity:
     def _with_defaults(self) -> Mapping[str, Any]:
         return self._every_setting()
 
+    def _is_as_recorded(self, key: str, marker: FolderMarker) -> bool:
+        recorded = marker.identity[key]
+        if marker.software:
+            return recorded == self.digests[key]
+        if recorded == self._as_first_released[key].digest:
+            return True
+        return recorded in digests_on_other_platforms(self._settings[key])
+
     def _only_its_default_changed(self, key: str, marker: FolderMarker) -> bool:
         """A setting is recorded only if it is not the default, so a new default adds or removes its key."""
         if key not in self._settings:
@@ -109,7 +122,7 @@ class Identity:
         upgraded = changed_since(marker.software or marker.made_by[0])
         for key in {**ours, **marker.identity}:
             in_both = key in ours and key in marker.identity
-            if in_both and ours[key].digest == marker.identity[key]:
+            if in_both and self._is_as_recorded(key, marker):
                 continue
             if in_both and ours[key].rests_on.intersection(upgraded):
                 found.unsure.append(key)

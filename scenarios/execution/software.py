@@ -1,8 +1,9 @@
-"""The software that makes a replication: Python, the numerical libraries, and Truthbed's own source."""
+"""What makes a replication: the platform, Python, the numerical libraries, and Truthbed's own source."""
 
 import contextlib
 import functools
 import hashlib
+import platform
 import sys
 from collections.abc import Mapping
 from importlib import metadata
@@ -13,6 +14,7 @@ Software = Mapping[str, str]
 
 PACKAGES = ("sim", "estimators", "scenarios")
 SOURCE = "source"
+PLATFORM = "platform"
 DISTRIBUTIONS = {"sklearn": "scikit-learn"}
 """The libraries that are installed under one name and imported under another."""
 _LIBRARIES = ("truthbed", "numpy", "scipy", "pandas", "numba", "simpy", "scikit-learn", "xgboost")
@@ -41,7 +43,12 @@ def software() -> Software:
     """What is running now."""
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     libraries = {name: _version(name) for name in _LIBRARIES}
-    return {"python": python, **libraries, SOURCE: _source_digest()}
+    return {
+        "python": python,
+        **libraries,
+        PLATFORM: f"{sys.platform}-{platform.machine()}",
+        SOURCE: _source_digest(),
+    }
 
 
 def changed_since(earlier: Software) -> list[str]:

@@ -14,7 +14,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,7 +22,7 @@ import cloudpickle
 import loky
 
 from scenarios.execution.batch import Batch, Task, cause, run_batch, table_of
-from scenarios.execution.software import SOURCE, Software, changed_since, software
+from scenarios.execution.software import PLATFORM, SOURCE, Software, changed_since, software
 from scenarios.execution.users_code import is_users
 from sim.core.errors import InputError, Option
 
@@ -40,6 +40,8 @@ IDLE = 600.0
 """Seconds after which a process with no work ends."""
 CONNECT = 15.0
 """Seconds to wait for a Dask scheduler to answer."""
+CONNECT_GRACE = 2.0
+"""Further seconds in which Dask may give its own reason for failing."""
 WAIT_FOR_WORKERS = 30.0
 """Seconds for which a cluster may have no worker, unless the run's timeout is longer."""
 
@@ -150,6 +152,9 @@ def _supervise(job: Job, numbers: range, retry: bool = True) -> Batch:
 def _supervise_on_dask(job: Job, numbers: range) -> Batch:
     assert job.software
     for name in changed_since(job.software):
+        if name == PLATFORM:
+            # A laptop may send work to a cluster of another kind.
+            continue
         what = f"{name} {software()[name]}, not {job.software.get(name)}"
         if name == SOURCE:
             what = "other source files of Truthbed"
@@ -173,6 +178,25 @@ def _is_users_own_file(name: str, module: Any) -> bool:
     if "." in name or not is_users(module) or hasattr(module, "__path__"):
         return False
     return getattr(module, "__name__", None) == name
+
+
+def _within(seconds: float, call: Callable[[], Any]) -> Any:
+    """What `call` returns, or a TimeoutError. One that is stuck is left behind, and does not delay the exit.
+
+    Dask's own timeout leaves out the handshake, and needs an event loop that is not itself stuck.
+    """
+    outcome: Future[Any] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    if not wait([outcome], seconds).done:
+        raise TimeoutError(f"no answer in {seconds:g} s")
+    return outcome.result()
 
 
 class WorkerPool:
@@ -230,7 +254,10 @@ class Cluster(WorkerPool):
             remedy = "Install it: pip install 'truthbed[cluster]'."
             raise InputError(f"{Option('scheduler')} needs Dask.", remedy) from None
         try:
-            self.client = distributed.Client(address, timeout=CONNECT, set_as_default=False)
+            self.client = _within(
+                CONNECT + CONNECT_GRACE,
+                functools.partial(distributed.Client, address, timeout=CONNECT, set_as_default=False),
+            )
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             if address.startswith(("tls:", "wss:")):
                 raise InputError(

@@ -247,6 +247,13 @@ def test_an_absent_scheduler_gets_a_message(monkeypatch, protocol, message):
             replicate(draw, 2, workers=None, scheduler=f"{protocol}://127.0.0.1:{silent.getsockname()[1]}")
 
 
+def test_a_port_that_listens_and_never_answers_gets_a_message(monkeypatch):
+    monkeypatch.setattr(workers, "CONNECT", 0.2)
+    monkeypatch.setattr(workers, "CONNECT_GRACE", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(InputError, match="No Dask sched"):
+        replicate(draw, 2, workers=None, scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+
+
 @pytest.fixture(scope="module")
 def cluster():
     private = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}

@@ -1,17 +1,20 @@
 """A study that other software finished is reported as it is, and extended only if a rerun agrees."""
 
 import json
+import math
 import shutil
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from types import ModuleType
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import scenarios
 from scenarios.execution import runner
 from scenarios.execution.fingerprint import fingerprint
-from scenarios.execution.identity import FolderMarker
+from scenarios.execution.first_release import FirstReleaseFingerprint
+from scenarios.execution.identity import FolderMarker, Identity
 from scenarios.execution.software import software
 from scenarios.running import default_folder
 from sim.core.errors import InputError
@@ -113,7 +116,7 @@ def test_damaged_results_get_a_message():
         scenarios.run(script().plain(), out="plain")
 
 
-@pytest.mark.parametrize("name", ["xgboost", "python", "source"])
+@pytest.mark.parametrize("name", ["xgboost", "python", "source", "platform"])
 def test_a_later_upgrade_keeps_a_finished_study_too(name, monkeypatch, ran):
     def method(x):
         return {"estimate": x.mean(), "se": 1.0, "df": 4, "p_value": 0.5, "note": "=ok", "n": 3}
@@ -142,6 +145,35 @@ def test_another_kinds_results_are_kept_when_an_upgrade_runs_it_afresh(monkeypat
 def test_a_released_folder_of_any_kind_is_still_its_scenarios(name):
     identity = scenarios.load(RELEASED.parent / "scenarios" / f"{name}.toml").identity()
     assert not identity.differences(FolderMarker.read(RELEASED.parent / "folders" / name)).edited
+
+
+@pytest.mark.parametrize(("factor", "edited"), [(1 + 2e-16, False), (1 - 2e-16, False), (1 + 1e-9, True)])
+def test_a_released_folder_is_known_where_exp_is_rounded_otherwise(factor, edited):
+    key = "model.transitions.high.low.base"
+    scenario = scenarios.load(RELEASED.parent / "scenarios" / "copd-recovery.toml")
+    changed = scenarios.load(scenario, {key: 0.020858369425214716 * factor})
+    marker = FolderMarker.read(RELEASED.parent / "folders" / "copd-recovery")
+    assert changed.identity().differences(marker).edited == [key] * edited
+
+
+def test_a_released_grid_is_known_where_several_levels_are_rounded_otherwise():
+    there = [math.pi, 0.5, math.e, math.tau]
+    here = [math.nextafter(math.pi, 0), 0.5, math.e, math.nextafter(math.tau, 7)]
+    marker = FolderMarker({"grid.x": FirstReleaseFingerprint(there).digest}, made_by=[{}])
+    assert Identity({"grid.x": here}).differences(marker).edited == []
+    assert Identity({"grid.x": [*here[:3], 6.28]}).differences(marker).edited == ["grid.x"]
+
+
+@pytest.mark.parametrize("holder", [list, np.array, pd.Series, lambda values: lambda: values])
+def test_a_digest_leaves_out_the_last_digits_alone(holder):
+    values = np.exp(np.linspace(-30, 30, 21))
+    assert fingerprint(holder(values)) == fingerprint(holder(np.nextafter(values, 0)))
+    assert fingerprint(holder(values)) != fingerprint(holder(values * (1 + 1e-10)))
+
+
+def test_a_digest_of_a_path_is_the_same_on_windows():
+    assert fingerprint(PureWindowsPath(r"data\a.csv")) == fingerprint(PurePosixPath("data/a.csv"))
+    assert fingerprint(PurePosixPath("data/b.csv")) != fingerprint(PurePosixPath("data/a.csv"))
 
 
 def test_a_default_that_has_changed_makes_no_other_scenario():
