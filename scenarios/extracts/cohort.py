@@ -10,6 +10,7 @@ from scenarios.extracts import clashes
 from scenarios.extracts.follow_up import AFTER_A_GAP, FollowUp, follow_up_of
 from scenarios.extracts.names import ALIVE
 from scenarios.extracts.records import Records
+from scenarios.extracts.repeated_claims import screen_repeated_claims
 from scenarios.extracts.request import Request, age_at
 from scenarios.extracts.screen import Screen
 from scenarios.extracts.units import Scale, scale_of
@@ -185,6 +186,8 @@ class CohortReader:
                 screen.sizes(kept(np.maximum(values, 0)), name, heavy_tail=True)
             elif values.dtype.kind == "f":
                 screen.measures(kept(values), name, heavy_tail=name in self.request.covariates)
+        if self.is_events and "cost" in self.of_records and not self.scale.step:
+            screen_repeated_claims(screen, records, self.of_records | {"cost": kept(self.of_records["cost"])})
         return np.asarray(keep & screen.settle())
 
     def _screened_people(self, people: Array) -> Array:

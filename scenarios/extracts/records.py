@@ -11,6 +11,7 @@ from sim.core.spec import Array
 
 RECORD_COLUMNS = ("id", "time")
 MANY_ROWS = 20
+SAMPLE_ROWS = 100_000
 
 
 class Records:
@@ -51,6 +52,12 @@ class Records:
         """How many records each person has."""
         known = self.person[self.person >= 0] if self.register else self.person
         return np.bincount(known, minlength=len(self.people))
+
+    def sample(self) -> slice | Array:
+        """The rows of some of the people: all, if they are few."""
+        if len(self.time) <= SAMPLE_ROWS:
+            return slice(None)
+        return np.flatnonzero(self.ids.codes <= len(self.ids.categories) * SAMPLE_ROWS // len(self.time))
 
     def each(self, reduce: np.ufunc) -> Array:
         """Each person's first time, with `np.fmin`, or last, with `np.fmax`."""

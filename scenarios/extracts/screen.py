@@ -21,6 +21,10 @@ STOP_CHANCE = 4e-4
 WARNING_CHANCE = 0.01
 LARGEST_CHANCE = 0.03
 """A longest stay that fewer files would show, by the law of the others, is named in a warning."""
+OLDEST_AGE = 115
+"""Assumed: an age past this was worked out from a date of birth that stands for none, or hides the oldest."""
+MANY_REPEATS = 0.05
+"""Assumed: true claims that are alike in every column hold less than this share of the cost."""
 SERIAL_DATES = (15_000, 60_000)
 """What spreadsheets, SAS and Stata count the days of our times as."""
 KEEP, DROP = Option("suspect_rows", "keep"), Option("suspect_rows", "drop")
@@ -139,8 +143,31 @@ class Screen:
                 self._outliers(values >= leap.smallest, values, name, problem, leap.chance)
             elif not heavy_tail and _largest_is_unlikely(sample, len(values)):
                 self._outliers(values == sample.max(), values, name, problem, WARNING_CHANCE)
+            elif not heavy_tail:
+                self._note_largest(values, sample, name)
             if len(self._findings) == before:
                 break
+
+    def _note_largest(self, values: Array, sample: Array, name: str) -> None:
+        """In a small file one row may sway the mean and still be ordinary, so that no test can judge it."""
+        if not outliers.FEWEST < len(sample) <= len(values) < outliers.SAMPLE:
+            return
+        rows = values == sample.max()
+        if rows.sum() == 1 and _change_in_mean(values, rows) > MATERIAL:
+            self.stack.notes.append(
+                f"The longest time, by '{self.stack.title_of(name)}' in {self._place(rows)}, moves the mean "
+                "by itself. It fits the others' tail, but in a file of this size a slip could too."
+            )
+
+    def repeats(self, rows: Array, amounts: Array, name: str) -> None:
+        """Screen `rows` that repeat earlier ones whole, as they do where two extracts overlap."""
+        share = np.nansum(amounts[rows]) / max(np.nansum(amounts), 1e-9)
+        title = self.stack.title_of(name)
+        problem = f"the row repeats an earlier one. Such rows hold {share:.0%} of '{title}'."
+        if share > MANY_REPEATS:
+            self.suspect(rows, name, problem)
+        elif share > MATERIAL:
+            self.stack.doubt(f"Check {self._place(rows)}, on which the answer leans: {problem}")
 
     def measures(self, values: Array, name: str, *, heavy_tail: bool = True, tail: bool = True) -> None:
         """Screen a covariate or marker, on whose spread the answer rests. `tail` seeks wild values too."""
@@ -155,6 +182,9 @@ class Screen:
         for code in outliers.placeholders_in(sample):
             self._placeholder(values, code, squares(), name)
             sample = sample[sample != code]
+        if name.casefold() == "age" and np.quantile(sample, 0.75) < OLDEST_AGE < sample.max():
+            rows = self._without_findings(values) > OLDEST_AGE
+            self._outliers(rows, squares(), name, f"is over {OLDEST_AGE}")
         if tail and len(np.unique(sample)) > outliers.FEWEST:
             leap = outliers.leap_in_tail(np.abs(sample - centre), heavy_tail=heavy_tail)
             if leap.chance < STOP_CHANCE:

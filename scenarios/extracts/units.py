@@ -11,7 +11,6 @@ from sim.core.clock import DAYS_IN
 from sim.core.errors import Option
 from sim.core.spec import Array
 
-SAMPLE_ROWS = 100_000
 FEW_ROWS = 30
 LONGEST_IN_OTHER_UNITS = 170
 """Assumed: whole numbers that span more are days, since few files hold more weeks or months."""
@@ -74,11 +73,7 @@ def _are_dates(times: Array, days_in_unit: float) -> bool:
 
 def _sample(records: Records) -> tuple[Array, float]:
     """The times of some of the people, and the share of them that repeat a time of their person."""
-    rows: slice | Array = slice(None)
-    if len(records.time) > SAMPLE_ROWS:
-        rows = np.flatnonzero(
-            records.ids.codes <= len(records.ids.categories) * SAMPLE_ROWS // len(records.time)
-        )
+    rows = records.sample()
     sample = pd.DataFrame({"id": records.ids.codes[rows], "time": records.time[rows]}).dropna()
     return sample["time"].to_numpy(), float(sample.duplicated().mean()) if len(sample) else 0.0
 

@@ -136,6 +136,35 @@ def test_a_wild_cost(read_frames, cost):
     assert refusal(read_frames, ["cost"], events=DAYS.assign(cost=costs)).lines == [3001]
 
 
+def priced(costs):
+    return DAYS.assign(time=date(DAYS["time"]), cost=costs)
+
+
+def test_extracts_that_overlap(read_frames):
+    claims = priced(np.random.default_rng(1).lognormal(4, 1, 3000).round(2))
+    files = [claims[claims["time"] < date(200)], claims[claims["time"] >= date(170)]]
+    error = refusal(read_frames, ["cost"], events=pd.concat(files))
+    assert len(error.lines) == sum(map(len, files)) - 3000
+    kept = read_frames(["cost"], events=pd.concat(files), suspect_rows="drop")["events"].frame
+    assert kept["cost"].sum() == pytest.approx(claims["cost"].sum())
+
+
+def test_fixed_prices_and_claims_paid_again_after_a_reversal_are_no_overlap(read_frames):
+    claims = priced(np.random.default_rng(1).lognormal(4, 1, 3000).round(2))
+    paid_again = pd.concat([claims, claims[:900].assign(cost=-claims["cost"]), claims[:900]])
+    for events in (priced(80.0), paid_again):
+        rows = read_frames(["cost"], events=events)["events"]
+        assert (len(rows.frame), rows.warnings) == (len(events), [])
+
+
+def test_an_age_from_a_date_of_birth_that_stands_for_none(read_frames):
+    ages = np.append([124, 124, 125], np.resize(np.arange(18, 96), 297))
+    people = pd.DataFrame({"id": range(300), "exit": 365, "age": ages})
+    assert refusal(read_frames, ["age"], events=DAYS, people=people).lines == [2, 3, 4]
+    in_months = read_frames(["age"], events=DAYS, people=people[3:].assign(id=range(297), age=ages[3:] * 12))
+    assert len(in_months["people"].frame) == 297
+
+
 def test_several_periods_of_cover(read_frames):
     people = pd.DataFrame(
         [

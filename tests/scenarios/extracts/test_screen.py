@@ -1,5 +1,7 @@
 """One slip in a random clean file: the headline stays within 2%, or a message says where the slip is."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -117,6 +119,9 @@ COHORT_SLIPS = {
     "total": lambda events, people, rng: {"events": with_total(events, "Total")},
     "wild cost": lambda events, people, rng: {"events": put(events, rng, 1, cost=1e8)},
     "unknown cost": lambda events, people, rng: {"events": put(events, rng, 9, cost=99999)},
+    "overlap": lambda events, people, rng: {
+        "events": pd.concat([events, events.sample(frac=0.1, random_state=rng)])
+    },
     "unknown age": lambda events, people, rng: {"people": put(people, rng, 3, age=999)},
     "year of exit": lambda events, people, rng: {"people": put(people, rng, 1, exit="2071-12-31")},
     "year of entry": lambda events, people, rng: {"people": put(people, rng, 2, entry="1920-01-01")},
@@ -227,6 +232,16 @@ def test_a_lone_value_at_the_edge_of_the_tail(read_frames, seed, family, n):
     check(
         read_frames, lambda tables: tables["stays"].frame["los"].mean(), {"stays": frame}, {"stays": slipped}
     )
+
+
+@settings(max_examples=30)
+@given(SEEDS, st.sampled_from(list(LAWS)), st.integers(30, 100))
+def test_in_a_small_file_the_row_that_sways_the_mean_is_named(read_frames, seed, family, n):
+    rng = np.random.default_rng(seed)
+    law = LAWS[family](rng)
+    los = np.insert(law.rvs(n, random_state=rng), 5, law.isf(1e-4 / n)).round(2)
+    rows = read_frames(stays=pd.DataFrame({"los": los}), suspect_rows="keep")["stays"]
+    assert any(re.search(r"lines? (\d+, )*(\d+ and )?7\b", text) for text in [*rows.warnings, *rows.notes])
 
 
 def verdict(los):
