@@ -27,8 +27,13 @@ class SlotSearch:
     slots: int | None = None
     curve: dict[int, Result] = field(default_factory=dict)
     """By number of slots, each run of the search."""
-    confirmation: Result | None = None
-    """The run of `slots` on fresh random numbers."""
+    confirmations: dict[int, Result] = field(default_factory=dict)
+    """By number of slots, each run on fresh random numbers."""
+
+    @property
+    def confirmation(self) -> Result | None:
+        """The run of `slots` on fresh random numbers."""
+        return None if self.slots is None else self.confirmations[self.slots]
 
     @property
     def _label(self) -> str:
@@ -83,18 +88,22 @@ class SlotSearch:
         for attempt, slots in enumerate(range(fewest, fewest + MAX_CONFIRMATIONS)):
             name = f"{self._label}: confirming {slots} a week"
             self.slots = slots
-            self.confirmation = self.experiment.confirmation(name, self.with_slots(slots), (), attempt)
+            self._tried(slots)
+            self.confirmations[slots] = self.experiment.confirmation(
+                name, self.with_slots(slots), (), attempt
+            )
             if self.met:
                 return
 
-    @property
-    def share(self) -> float:
-        """The share within the standard with `slots`, from the search's and the fresh replications."""
-        if self.slots is None or self.confirmation is None:
+    def share(self, fewer: int = 0) -> float:
+        """The share within the standard with `slots` less `fewer`, from the search's and any fresh runs."""
+        if self.slots is None:
             return math.nan
-        return (self._share(self._tried(self.slots)) + self._share(self.confirmation)) / 2
+        slots = self.slots - fewer
+        shares = [self._share(runs[slots]) for runs in (self.curve, self.confirmations) if slots in runs]
+        return sum(shares) / len(shares) if shares else math.nan
 
     @property
     def met(self) -> bool:
         """Whether the slots that were found reach the goal."""
-        return self.share >= self.goal.at_least
+        return self.share() >= self.goal.at_least

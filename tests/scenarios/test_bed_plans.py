@@ -327,6 +327,19 @@ def test_the_search_for_slots_finds_what_the_flows_say():
     assert outcome.summary["slots_needed"][0]["slots"] == pytest.approx(math.ceil(needed), abs=1)
 
 
+def test_one_slot_fewer_is_shown_to_miss_the_goal_even_where_only_fresh_numbers_ruled_it_out():
+    def search(goal, seed):
+        return waiting_list(54, find_slots={"surgery": {"at_least": goal}}, seed=seed)
+
+    for seed in range(3):
+        # A goal that the search's own numbers only just meet.
+        tried = search(0.9, seed).tables["slots"]
+        goal = tried.loc[tried["estimate"] >= 0.9, "estimate"].min() - 1e-9
+        blocks = [block for section in search(goal, seed).sections for block in section.blocks]
+        table = next(block.table for block in blocks if "With one fewer" in getattr(block, "table", ()))
+        assert float(table["With one fewer"].iloc[0].rstrip("%")) < round(100 * goal, 1)
+
+
 def test_elective_recovery_runs_and_escalating_early_cancels_fewer():
     outcome = scenarios.run("elective-recovery", replications=4, set={"find_slots": {}}, workers=1)
     changes = outcome.tables["changes"].query("measure == 'cancellations'")

@@ -74,14 +74,13 @@ def _slots(words: Wording) -> pd.DataFrame:
     rows = []
     for search in words.findings.slot_searches:
         given = words.findings.results[search.what_if]
-        fewer = search.curve.get(search.slots - 1) if search.slots else None
         shares = {
             "Standard as given": search.standard(given).estimate,
-            "With those slots": search.share,
+            "With those slots": search.share(),
             "On fresh numbers": search.standard(search.confirmation).estimate
             if search.confirmation
             else math.nan,
-            "With one fewer": search.standard(fewer).estimate if fewer else math.nan,
+            "With one fewer": search.share(fewer=1),
         }
         row = {
             "List": search.name,

@@ -248,7 +248,7 @@ class _CapacityReport:
         ]
         yield prose("about_intervals")
         table = pd.DataFrame(rows, columns=["Measure", "In results.csv", "Definition"])
-        yield Grid("Each measure", table, folded=True)
+        yield Grid("Each measure", table)
 
 
 def _workbook(words: Wording, tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
