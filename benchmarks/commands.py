@@ -48,6 +48,7 @@ CASES = {
     "`fit stays`, 1,000 rows": command(
         "fit stays stays.csv", 1000, "stroke-compliance --set rate=1 --set days={}"
     ),
+    "`fit hospital`, 120 days": command("fit hospital visits.csv", 120, "hospital-twin --set days={}"),
     "`fit claims`, 470 people": command(
         "fit claims events.csv --people people.csv --mark ddd=zero_adjusted_gamma",
         470,
