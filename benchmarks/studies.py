@@ -1,7 +1,8 @@
 """Studies, the runner and the strategies.
 
-Three long measurements run alone, on a quiet machine, as `python -m benchmarks.studies NAME`: `workers` (two
-workers against one on copd-recovery as it ships), `scale` (100,000 small replications) and `export FORMAT`.
+Four long measurements run alone, on a quiet machine, as `python -m benchmarks.studies NAME`: `workers` (two
+workers against one on copd-recovery as it ships), `simdesign` (100,000 small replications, against R's
+SimDesign), `scale` (the same, saved and reported) and `export FORMAT`.
 """
 
 import resource
@@ -83,27 +84,49 @@ CASES: dict[str, Callable[[int], Callable[[], object]]] = {
 }
 
 
-def peers() -> Iterator[tuple[str, str, float, float]]:
-    """The same work in rsimsum and SimDesign, where R has them."""
+def _in_r(peer: str, table: pd.DataFrame) -> float | None:
+    """The peer's CPU seconds, if R has it."""
     if not shutil.which("Rscript"):
-        return
+        return None
+    command = ["Rscript", PEERS / "studies.R", peer]
+    done = subprocess.run(command, input=table.to_csv(index=False), capture_output=True, text=True)
+    return None if done.returncode else float(done.stdout.split()[-1])
+
+
+def _small_replications(replications: int = 100_000) -> object:
+    return scenarios.run(_study(replications), workers=1)
+
+
+def peers() -> Iterator[tuple[str, str, float, float]]:
+    """The same work in rsimsum and SimDesign, where R has them. Each side is timed after a first call."""
     table = _estimates(1_000)
-    ours = {
-        "rsimsum": (
-            "measures of 3 methods over 1,000 replications",
-            partial(scenarios.performance, table, 1),
-        ),
-        "SimDesign": (
-            "a study of 10,000 small replications",
-            partial(scenarios.run, _study(10_000), workers=1),
-        ),
-    }
-    for peer, (what, call) in ours.items():
-        command = ["Rscript", PEERS / "studies.R", peer]
-        done = subprocess.run(command, input=table.to_csv(index=False), capture_output=True, text=True)
-        if done.returncode == 0:
-            call()
-            yield what, peer, cpu_seconds(call), float(done.stdout.split()[-1])
+    if seconds := _in_r("rsimsum", table):
+        measures = partial(scenarios.performance, table, 1)
+        measures()
+        yield "measures of 3 methods over 1,000 replications", "rsimsum", cpu_seconds(measures), seconds
+    if seconds := _in_r("SimDesign", table):
+        _small_replications(100)
+        yield "a study of 100,000 small replications", "SimDesign", cpu_seconds(_small_replications), seconds
+
+
+def _own_functions(replications: int = 100_000) -> None:
+    rng = np.random.default_rng(1)
+    for _ in range(replications):
+        _mean(_sample(rng))
+
+
+def simdesign(rounds: int = 5) -> None:
+    """100,000 small replications on each side in turn, and the study's own functions in a bare loop."""
+    _small_replications(100)
+    ratios = []
+    for _ in range(rounds):
+        theirs = _in_r("SimDesign", _estimates(1))
+        if theirs is None:
+            sys.exit("This needs Rscript on the PATH, with SimDesign.")
+        ours, bare = cpu_seconds(_small_replications), cpu_seconds(_own_functions)
+        ratios.append(theirs / ours)
+        print(f"SimDesign {theirs:.2f} CPU s, Truthbed {ours:.2f}, of which the study's functions {bare:.2f}")
+    print(f"{np.median(ratios):.2f} times as fast (from {min(ratios):.2f} to {max(ratios):.2f})")
 
 
 def workers() -> None:
@@ -154,4 +177,4 @@ def scale(replications: int = 100_000) -> None:
 
 
 if __name__ == "__main__":
-    {"workers": workers, "scale": scale, "export": export}[sys.argv[1]]()
+    {"workers": workers, "simdesign": simdesign, "scale": scale, "export": export}[sys.argv[1]]()

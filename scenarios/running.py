@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from scenarios import output
-from scenarios.execution.batch import columns_of, table_of
+from scenarios.execution.batch import Collector
 from scenarios.execution.fingerprint import fingerprint
 from scenarios.execution.folder import Folder
 from scenarios.execution.identity import MARKER, FolderMarker, Identity
@@ -191,7 +191,9 @@ def rerun(
             task = scenario.replication
         else:
             task = find_task(scenario.run, scenario.seed, part)
-        return table_of([columns_of(task(streams), replication)])
+        results = Collector()
+        results.add(task(streams), replication)
+        return results.table()
 
 
 def simulate(

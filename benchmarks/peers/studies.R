@@ -3,10 +3,10 @@ peer <- commandArgs(TRUE)[1]
 estimates <- read.csv(file("stdin"))
 suppressMessages(library(peer, character.only = TRUE))
 work <- if (peer == "rsimsum") {
-  function() simsum(estimates, estvarname = "estimate", true = 1, se = "se", methodvar = "method", ref = "a")
+  function(...) simsum(estimates, estvarname = "estimate", true = 1, se = "se", methodvar = "method", ref = "a")
 } else {
-  function() runSimulation(
-    createDesign(n = 20), 10000,
+  function(replications = 100000) runSimulation(
+    createDesign(n = 20), replications,
     generate = function(condition, fixed_objects) rnorm(condition$n),
     analyse = function(condition, dat, fixed_objects) c(estimate = mean(dat), se = sd(dat) / sqrt(20)),
     summarise = function(condition, results, fixed_objects) {
@@ -15,5 +15,5 @@ work <- if (peer == "rsimsum") {
     verbose = FALSE, save = FALSE
   )
 }
-invisible(work())
+invisible(work(100))
 cat(sum(system.time(work())[1:2]), "\n")

@@ -13,13 +13,13 @@ from sim.core.disclosure import min_cell
 from sim.core.spec import Array
 from sim.core.streams import Streams
 
-Task = Callable[[Streams], pd.DataFrame | Mapping[str, Any]]
-"""One replication: a function from its streams to rows (a DataFrame, or a mapping of columns)."""
-Column = Array | list[Any]
+Rows = list[dict[str, Any]]
+"""Single values by column, `replication` among them. They cost less to make than a table of a few rows."""
+Task = Callable[[Streams], pd.DataFrame | Mapping[str, Any] | Rows]
+"""One replication: a function from its streams to a DataFrame, a mapping of columns, or `Rows`."""
 
 MACHINE_FAULTS = (MemoryError, OSError, ImportError)
 """These may not happen again, so the batch that met one is not saved."""
-_PLAIN = {float, str}
 UNEVEN = "give every column one value, or the same number of values"
 
 
@@ -65,10 +65,7 @@ def cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"[:500].removesuffix(": ")
 
 
-def _column(values: Any) -> Column:
-    """A list of single values stays one, as an array costs more to make than a small replication does."""
-    if type(values) is list and _PLAIN.issuperset(map(type, values)):
-        return values.copy()
+def _column(values: Any) -> Array:
     array = np.array(values, ndmin=1)
     if array.ndim > 1:
         raise ValueError(UNEVEN)
@@ -76,9 +73,9 @@ def _column(values: Any) -> Column:
     return np.array(values, object, ndmin=1) if array.dtype.kind == "U" else array
 
 
-def columns_of(result: pd.DataFrame | Mapping[str, Any], number: int) -> dict[str, Column]:
+def _columns_of(result: pd.DataFrame | Mapping[str, Any], number: int) -> dict[str, Array]:
     """One replication's columns, all of one length."""
-    columns: dict[str, Column] = {"replication": [number]}
+    columns = {"replication": np.array([number], np.int64)}
     for name, values in result.items():
         columns.setdefault(name, _column(values))
     lengths = set(map(len, columns.values())) - {1}
@@ -87,32 +84,36 @@ def columns_of(result: pd.DataFrame | Mapping[str, Any], number: int) -> dict[st
     rows = lengths.pop()
     if lengths:
         raise ValueError(UNEVEN)
-    for name, column in columns.items():
-        if len(column) != rows:
-            columns[name] = column * rows if isinstance(column, list) else column.repeat(rows)
-    return columns
+    return {name: column if len(column) == rows else column.repeat(rows) for name, column in columns.items()}
 
 
-def _joined(pieces: Sequence[Column]) -> Array:
-    arrays = []
-    for are_lists, run in itertools.groupby(pieces, lambda piece: isinstance(piece, list)):
-        if are_lists:
-            arrays.append(pd.Series(list(itertools.chain.from_iterable(run)), dtype=object).infer_objects())
+class Collector:
+    """One task's results as they come, of which one table is made at the end."""
+
+    def __init__(self) -> None:
+        self._rows: Rows = []
+        self._parts: list[dict[str, Array]] = []
+
+    def add(self, result: pd.DataFrame | Mapping[str, Any] | Rows, number: int) -> None:
+        """Keep what the task gave for a replication."""
+        if isinstance(result, list):
+            self._rows += result
         else:
-            arrays.extend(run)
-    return np.concatenate(arrays)
+            self._parts.append(_columns_of(result, number))
 
-
-def table_of(parts: Sequence[Mapping[str, Column]]) -> pd.DataFrame:
-    """The parts' rows, one after another. A column that a part lacks is empty there."""
-    parts = [part for part in parts if len(part["replication"])]
-    if not parts:
-        return pd.DataFrame({"replication": np.empty(0, int)})
-    columns = {}
-    for name in dict.fromkeys(itertools.chain.from_iterable(parts)):
-        pieces = [part[name] if name in part else [np.nan] * len(part["replication"]) for part in parts]
-        columns[name] = _joined(pieces)
-    return pd.DataFrame(columns).infer_objects()
+    def table(self) -> pd.DataFrame:
+        """The rows, one after another. A column that a replication lacks is empty there."""
+        if self._rows:
+            return pd.DataFrame(self._rows)
+        parts = [part for part in self._parts if len(part["replication"])]
+        if not parts:
+            return pd.DataFrame({"replication": np.empty(0, int)})
+        columns = {}
+        for name in dict.fromkeys(itertools.chain.from_iterable(parts)):
+            columns[name] = np.concatenate(
+                [part[name] if name in part else np.full(len(part["replication"]), np.nan) for part in parts]
+            )
+        return pd.DataFrame(columns).infer_objects()
 
 
 def run_batch(task: Task, seed: int, numbers: range, stop_early: Callable[[], bool] | None = None) -> Batch:
@@ -121,14 +122,14 @@ def run_batch(task: Task, seed: int, numbers: range, stop_early: Callable[[], bo
     `stop_early` is asked after each. If it says so, the batch holds only those run so far.
     """
     started = time.perf_counter()
-    parts = []
+    results = Collector()
     failures = {}
     lasting = True
     # Simulated people need no protection, and a worker does not inherit its caller's setting.
     with min_cell(1):
         for number in numbers:
             try:
-                parts.append(columns_of(task(Streams(seed, number)), number))
+                results.add(task(Streams(seed, number)), number)
             except (Exception, SystemExit) as error:
                 failures[number] = cause(error)
                 if isinstance(error, MACHINE_FAULTS):
@@ -136,4 +137,4 @@ def run_batch(task: Task, seed: int, numbers: range, stop_early: Callable[[], bo
             if stop_early is not None and stop_early():
                 numbers = range(numbers.start, number + 1)
                 break
-    return Batch(numbers, table_of(parts), failures, time.perf_counter() - started, lasting)
+    return Batch(numbers, results.table(), failures, time.perf_counter() - started, lasting)

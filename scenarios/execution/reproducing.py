@@ -53,7 +53,7 @@ def require_reproduced(name: str, saved: Batch, run_one: Callable[[int], Batch])
             raise InputError(problem, "Put that right, then run the same command.")
     else:
         different = _columns_that_differ(saved.within(number, number + 1).rows, again.rows)
-        if different and different.isdisjoint(ESSENTIAL) and "estimate" in again.rows:
+        if different and different.isdisjoint(ESSENTIAL) and again.rows.columns.isin(ESSENTIAL).any():
             different -= _columns_that_differ(again.rows, run_one(number).rows)
         if not different:
             return

@@ -21,7 +21,7 @@ from typing import Any
 import cloudpickle
 import loky
 
-from scenarios.execution.batch import Batch, Task, cause, run_batch, table_of
+from scenarios.execution.batch import Batch, Collector, Task, cause, run_batch
 from scenarios.execution.software import PLATFORM, SOURCE, Software, changed_since, software
 from scenarios.execution.users_code import is_users
 from sim.core.errors import InputError, Option
@@ -146,7 +146,7 @@ def _supervise(job: Job, numbers: range, retry: bool = True) -> Batch:
     # Something else may have killed the process, so a replication is blamed only the second time.
     if retry:
         return _supervise(job, numbers, retry=False)
-    return Batch(numbers, table_of([]), {numbers.start: fault}, lasting=False)
+    return Batch(numbers, Collector().table(), {numbers.start: fault}, lasting=False)
 
 
 def _supervise_on_dask(job: Job, numbers: range) -> Batch:

@@ -14,12 +14,12 @@ from scenarios.checks.measuring import LEVEL, converged
 from scenarios.studies.grid import RESULT_COLUMNS, label_of
 from sim.core.errors import listing
 
-Values = dict[str, float | str]
-"""One estimand's estimate, with whatever else the method gave for it."""
+Values = dict[str, Any]
+"""One estimand's estimate, with whatever other numbers and texts the method gave for it."""
 
 RETURNED = "{} (returned)"
 """The column of a further value whose own name is taken."""
-_FIELDS_BY_LENGTH = {1: ("estimate",), 2: ("estimate", "se"), 3: ("estimate", "low", "high"), 4: FIELDS}
+_FORMS = "give an estimate, (estimate, se), (estimate, low, high), or those by name"
 _INTERVALS = ("ci", "interval", "conf_int", "conf.int", "confint", "confidence_interval")
 _NUMBERS = (*FIELDS, *TEST_FIELDS)
 
@@ -56,58 +56,78 @@ def _with_standard_names(given: Mapping[Any, Any]) -> dict[Any, Any]:
     return values
 
 
-def _values_of(given: Any) -> Values:
-    """One estimand's, from a number, a sequence, or a mapping by name."""
-    named = _by_name(given)
+def _listed_values(given: Any) -> Values:
+    """One estimand's, from a number or a sequence."""
+    match np.asarray(given, float).ravel().tolist():
+        case [estimate]:
+            return {"estimate": estimate}
+        case [estimate, se]:
+            return _possible({"estimate": estimate, "se": se})
+        case [estimate, low, high]:
+            return _possible({"estimate": estimate, "low": low, "high": high})
+        case [estimate, se, low, high]:
+            return _possible({"estimate": estimate, "se": se, "low": low, "high": high})
+    raise TypeError(_FORMS)
+
+
+def _named_values(named: Mapping[Any, Any]) -> Values:
+    numbers = {}
     further: Values = {}
-    if named is None:
-        listed = np.asarray(given, float).ravel().tolist()
-        numbers = dict(zip(_FIELDS_BY_LENGTH.get(len(listed), ()), listed, strict=False))
-    else:
-        numbers = {}
-        for name, value in _with_standard_names(named).items():
-            if name in _NUMBERS:
-                numbers[name] = math.nan if value is None else float(value)
-            else:
-                further |= _further(name, value)
+    for name, value in _with_standard_names(named).items():
+        if name in _NUMBERS:
+            numbers[name] = math.nan if value is None else float(value)
+        else:
+            further |= _further(name, value)
     if "estimate" not in numbers and "p_value" not in numbers:
-        raise TypeError("give an estimate, (estimate, se), (estimate, low, high), or those by name")
-    if numbers.get("se", 0) < 0 or numbers.get("low", -math.inf) > numbers.get("high", math.inf):
-        raise ValueError("the method gave a negative standard error, or an interval that runs backwards")
+        raise TypeError(_FORMS)
+    _possible(numbers)
     if numbers.get("df", 1) <= 0 or abs(numbers.get("p_value", 0) - 0.5) > 0.5:
         raise ValueError("the method gave no degrees of freedom, or a p-value outside 0 to 1")
     return {**numbers, **further}
 
 
-def _by_estimand(result: Any, estimands: Sequence[str], level: float) -> Mapping[Any, Any]:
-    """A method's result as a mapping. With one estimand, the method need not have named it."""
+def _possible(numbers: dict[str, float]) -> dict[str, float]:
+    if numbers.get("se", 0.0) < 0.0 or ("low" in numbers and numbers["low"] > numbers.get("high", math.inf)):
+        raise ValueError("the method gave a negative standard error, or an interval that runs backwards")
+    return numbers
+
+
+def _values_of(given: Any) -> Values:
+    """One estimand's, from a number, a sequence, or a mapping by name."""
+    named = _by_name(given)
+    return _listed_values(given) if named is None else _named_values(named)
+
+
+def _by_estimand(named: Mapping[Any, Any], estimands: Sequence[str]) -> dict[str, Values]:
+    """With one estimand, the method need not have named it. A single value beside several goes with all."""
+    unnamed = len(estimands) == 1 and estimands[0] not in named
+    if unnamed and any(name == "p" or standard_name(name) in ("estimate", "p_value") for name in named):
+        return {estimands[0]: _named_values(named)}
+    shared: Values = {}
+    for name, value in named.items():
+        if name not in estimands and np.isscalar(value):
+            shared |= _further(RETURNED.format(name) if standard_name(name) else name, value)
+    found = {name: shared | _values_of(named[name]) for name in estimands if name in named}
+    if not found:
+        raise ValueError(f"the method gave {listing(named.keys())}, and none of {listing(estimands)}")
+    return found
+
+
+def estimates_of(result: Any, estimands: Sequence[str], level: float = LEVEL) -> dict[str, Values]:
+    """The values for each estimand that the method gave."""
     if isinstance(result, Fit):
         result = converged(result).table(level)
     if isinstance(result, pd.DataFrame):
         table = result.set_index("estimand") if "estimand" in result else result
         result = table.to_dict("index")
     named = _by_name(result)
-    if named is None:
-        if len(estimands) > 1:
-            raise TypeError(f"return a mapping with an entry for each estimand ({listing(estimands)})")
-        return {estimands[0]: result}
-    unnamed = len(estimands) == 1 and estimands[0] not in named
-    if unnamed and any(name == "p" or standard_name(name) in ("estimate", "p_value") for name in named):
-        return {estimands[0]: named}
-    return named
-
-
-def estimates_of(result: Any, estimands: Sequence[str], level: float = LEVEL) -> dict[str, Values]:
-    """The values for each estimand that the method gave. A single value beside those goes with them all."""
-    given = _by_estimand(result, estimands, level)
-    shared: Values = {}
-    for name, value in given.items():
-        if name not in estimands and np.isscalar(value):
-            shared |= _further(RETURNED.format(name) if standard_name(name) else name, value)
-    found = {name: shared | _values_of(given[name]) for name in estimands if name in given}
-    if not found:
-        raise ValueError(f"the method gave {listing(given.keys())}, and none of {listing(estimands)}")
-    answers = [values.get(name, math.nan) for values in found.values() for name in ("estimate", "p_value")]
-    if not any(math.isfinite(float(answer)) for answer in answers):
-        raise ValueError("the method gave no finite estimate")
-    return found
+    if named is not None:
+        found = _by_estimand(named, estimands)
+    elif len(estimands) == 1:
+        found = {estimands[0]: _listed_values(result)}
+    else:
+        raise TypeError(f"return a mapping with an entry for each estimand ({listing(estimands)})")
+    for values in found.values():
+        if math.isfinite(values.get("estimate", math.nan)) or math.isfinite(values.get("p_value", math.nan)):
+            return found
+    raise ValueError("the method gave no finite estimate")

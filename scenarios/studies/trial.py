@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,8 +11,8 @@ import pandas as pd
 
 from scenarios.checks.field_names import FIELDS
 from scenarios.checks.measuring import LEVEL
-from scenarios.execution.batch import MACHINE_FAULTS, cause
-from scenarios.studies.returned import Values, estimates_of
+from scenarios.execution.batch import MACHINE_FAULTS, Rows, cause
+from scenarios.studies.returned import estimates_of
 from sim.core.errors import InputError, suggest
 from sim.core.streams import Streams
 
@@ -97,7 +96,7 @@ class ScenarioMethod:
 
 @dataclass(frozen=True)
 class StudyTrial:
-    """The runner's task at one setting. A row for each method and estimand: `COLUMNS`, and more."""
+    """The task at one setting. A row for each method and estimand: some of `COLUMNS`, and more."""
 
     simulate: Callable[[Streams], Any]
     methods: Mapping[str, StudiedMethod]
@@ -106,27 +105,30 @@ class StudyTrial:
     """Whether a method that fails gets one row, with the `cause`, so that the others can go on."""
     level: float = LEVEL
 
-    def __call__(self, streams: Streams) -> dict[str, Any]:
+    def __call__(self, streams: Streams) -> Rows:
         tables = self.simulate(streams)
-        rows: list[dict[str, Any]] = []
+        rows: Rows = []
         for name, method in self.methods.items():
             # A copy, as a method may sort or change its tables in place.
             own_tables = copy.deepcopy(tables) if len(self.methods) > 1 else tables
+            failure = ""
             started = time.perf_counter()
-            found, failure = self._apply(method, own_tables, streams)
+            try:
+                found = estimates_of(method(own_tables, streams), self.estimands, self.level)
+            except (Exception, SystemExit) as error:
+                if not self.catch or isinstance(error, MACHINE_FAULTS):
+                    raise
+                found, failure = {"": {}}, cause(error)
             seconds = time.perf_counter() - started
             for estimand, values in found.items():
                 rows.append(
-                    {"method": name, "estimand": estimand, **values, "seconds": seconds, "cause": failure}
+                    {
+                        "replication": streams.replication,
+                        "method": name,
+                        "estimand": estimand,
+                        "seconds": seconds,
+                        "cause": failure,
+                        **values,
+                    }
                 )
-        names = dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)])
-        return {name: [row.get(name, math.nan) for row in rows] for name in names}
-
-    def _apply(self, method: StudiedMethod, tables: Any, streams: Streams) -> tuple[dict[str, Values], str]:
-        """A method's estimates, and the cause of its failure if it failed."""
-        try:
-            return estimates_of(method(tables, streams), self.estimands, self.level), ""
-        except (Exception, SystemExit) as error:
-            if not self.catch or isinstance(error, MACHINE_FAULTS):
-                raise
-            return {"": {}}, cause(error)
+        return rows

@@ -1,9 +1,21 @@
 """Random streams keyed by seed, replication and name, never by order of use."""
 
+import functools
 import hashlib
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import PCG64, Generator
+from numpy.typing import NDArray
+
+from sim.core.seeds import BLOCK, KnownSeed, block_of_states
+
+
+@functools.lru_cache(maxsize=2048, typed=True)
+def _key_and_states(seed: int, block: int, *name: str | int) -> tuple[int, NDArray[np.uint64]]:
+    digest = hashlib.blake2b(repr([str(part) for part in name]).encode(), digest_size=16)
+    key = int.from_bytes(digest.digest())
+    return key, block_of_states(seed, block, key)
 
 
 @dataclass(frozen=True)
@@ -15,9 +27,9 @@ class Streams:
     scope: tuple[str | int, ...] = ()
 
     def __call__(self, *name: str | int) -> np.random.Generator:
-        digest = hashlib.blake2b(repr([str(part) for part in (*self.scope, *name)]).encode(), digest_size=16)
-        key = (self.replication, int.from_bytes(digest.digest()))
-        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
+        seed, replication = self.seed, self.replication
+        key, states = _key_and_states(seed, replication // BLOCK, *self.scope, *name)
+        return Generator(PCG64(KnownSeed(seed, replication, key, states[replication % BLOCK])))  # type: ignore[arg-type]
 
     def within(self, *scope: str | int) -> "Streams":
         """Streams that are independent of these, for a second cohort in the same replication."""

@@ -9,7 +9,6 @@ from pydantic import Field, model_validator
 
 from scenarios.checks.measures import BUILT_IN
 from scenarios.checks.own_measures import require_new_names
-from scenarios.execution.batch import columns_of, table_of
 from scenarios.execution.folder import Folder
 from scenarios.execution.runner import Runner
 from scenarios.execution.software import software
@@ -22,7 +21,7 @@ from scenarios.studies.design import StudyDesign
 from scenarios.studies.precision import ReplicationRule
 from scenarios.studies.results import ExperimentResults
 from scenarios.studies.stored import StoredStudy
-from scenarios.studies.trial import StudyTrial
+from scenarios.studies.trial import COLUMNS, StudyTrial
 from sim.core.errors import InputError, suggest
 from sim.core.keys import join_key
 from sim.core.spec import Positive
@@ -111,11 +110,15 @@ class Study(Scenario, StudyExperiment):
             if part not in trials:
                 raise InputError(f"The study has no part '{part}'.", suggest(part, trials))
             trials = {part: trials[part]}
-        parts = []
-        for name, trial in trials.items():
-            rows = replace(trial, catch=False)(streams)
-            parts.append(columns_of({"part": name} | rows, streams.replication))
-        return table_of(parts).drop(columns="cause")
+        rows = pd.DataFrame(
+            [
+                {"part": name} | row
+                for name, trial in trials.items()
+                for row in replace(trial, catch=False)(streams)
+            ]
+        )
+        names = dict.fromkeys(["replication", "part", *COLUMNS, *rows])
+        return rows.reindex(columns=list(names)).drop(columns="cause")
 
     def run(self, runner: Runner) -> Outcome:
         folder = runner.folder
