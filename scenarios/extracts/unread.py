@@ -1,4 +1,4 @@
-"""Columns that a fit of stays does not read, but whose first rows show that it should."""
+"""Columns that a fit of stays does not read, but whose cells show that it should."""
 
 import re
 from collections.abc import Mapping
@@ -38,8 +38,8 @@ _COUNTS = re.compile(
 _ID_NAME = re.compile(r"\b(id|identifier|no|num|number|key|ref)$")
 
 
-def _unread(stack: Stack) -> list[Cells]:
-    return [cells for file in stack.files for cells in file.unread()]
+def _unread(stack: Stack, *, first_rows: bool = False) -> list[Cells]:
+    return [cells for file in stack.files for cells in file.unread(first_rows=first_rows)]
 
 
 def _words(cells: Cells) -> list[str]:
@@ -82,7 +82,7 @@ def refuse_unread_ends(stack: Stack) -> None:
 
 def point_out_exits(stack: Stack) -> None:
     """Warn of a column that may hold the destinations."""
-    for cells in _unread(stack):
+    for cells in _unread(stack, first_rows=True):
         if _ABOUT_THE_END.search(key(cells.name)):
             stack.warnings.append(
                 f"There is no column 'destination', so there is one way to leave. If '{cells.name}' is it, "
@@ -112,7 +112,8 @@ def refuse_unread_units(stack: Stack) -> None:
 def refuse_unread_ids(stack: Stack) -> None:
     """Rows that repeat whole may be different patients', unless one of their columns is an id."""
     for file in stack.files:
-        ids = [cells for cells in file.unread() if _ID_NAME.search(" ".join(words_of(cells.name)))]
+        unread = file.unread(first_rows=True)
+        ids = [cells for cells in unread if _ID_NAME.search(" ".join(words_of(cells.name)))]
         if not ids:
             continue
         repeats = pd.DataFrame(file.sheet.head).duplicated()
@@ -124,7 +125,7 @@ def refuse_unread_ids(stack: Stack) -> None:
 
 def refuse_counts(stack: Stack, columns: Mapping[str, object]) -> None:
     """A table of how many stays had each length, perhaps by ward, would pass for one stay of each."""
-    unread = list(stack.files[0].unread())
+    unread = list(stack.files[0].unread(first_rows=True))
     counts = [cells for cells in unread if _COUNTS.fullmatch(key(cells.name)) and cells.holds_numbers()]
     if not counts or not (counts[0].numbers() > 1).any():
         return

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from estimators.core.tables import MAX_ROWS
 from scenarios.files.buffers import all_digits, byte_at, holds, is_digit
+from scenarios.files.sampling import EvenSample
 from scenarios.files.sheet import HEAD_ROWS, SPACE, Caption, Row, Sheet, Sought, filled
 from sim.core.errors import InputError
 from sim.core.spec import Array
@@ -89,6 +90,7 @@ class Body:
         self.captions: list[Caption] = []
         self.left_out: Counter[str] = Counter()
         self.head: list[Row] = []
+        self.sample = EvenSample()
         self.foot: list[tuple[int, Row]] = []
 
     def add(self, columns: Sequence[pa.Array]) -> None:
@@ -97,8 +99,10 @@ class Body:
         layout = self._find_layout(columns)
         rows = np.delete(np.arange(size), layout) if len(layout) else range(size)
         self.layout.append(layout + self.count)
+        data = [column.take(rows) for column in columns] if len(layout) else columns
         for position, chunks in self.chunks.items():
-            chunks.append(columns[position].take(rows) if len(layout) else columns[position])
+            chunks.append(data[position])
+        self.sample.add(data)
         if len(self.head) < HEAD_ROWS:
             self.head += _as_lists(columns, np.array(rows[: HEAD_ROWS - len(self.head)], int))
         last = np.array(rows[-NOTE_ROWS:], int)
@@ -180,6 +184,7 @@ class Body:
             {position: pa.chunked_array(chunks, pa.string()) for position, chunks in self.chunks.items()},
             np.delete(lines, layout) if len(layout) else lines,
             self.head,
+            self.sample.column,
             decimal,
             +self.left_out,
             Caption(lines[positions], texts, cells),

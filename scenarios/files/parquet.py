@@ -1,5 +1,7 @@
 """A Parquet file, or a folder of its parts."""
 
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -11,6 +13,7 @@ from pyarrow.parquet import FileMetaData, ParquetFile, read_metadata
 
 from estimators.core.tables import MAX_ROWS
 from scenarios.files.body import too_many_rows
+from scenarios.files.sampling import EvenSample
 from scenarios.files.sheet import HEAD_ROWS, Sheet, Sought
 from sim.core.errors import InputError
 from sim.core.spec import Array
@@ -43,7 +46,7 @@ def _simplified(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column.cast(pa.string())
 
 
-def _head_as_text(column: pa.Array) -> list[str]:
+def _as_text(column: pa.Array | pa.ChunkedArray) -> list[str]:
     try:
         return list(pc.fill_null(column.cast(pa.string()), "").to_pylist())
     except pa.ArrowException:
@@ -93,6 +96,16 @@ def _parts(path: Path) -> list[_Part]:
     return parts
 
 
+def _sample_of(parts: list[_Part], position: int) -> pa.ChunkedArray:
+    """An even sample of a column, as text. The column is read only if this is asked for."""
+    sample = EvenSample()
+    tables = (part.read(parts[0].names[position]) for part in parts)
+    # A fault in a column that nobody asked for is no reason to stop.
+    with suppress(OSError, pa.ArrowException):
+        sample.add([pa.concat_tables(tables, promote_options="permissive")[0].combine_chunks()])
+    return pa.chunked_array([_as_text(sample.column(0))], pa.string())
+
+
 def read_parquet(path: Path, sought: Sought) -> Sheet:
     """The `sought` columns. A row's line is its count from 1, through the parts in order of name."""
     parts = _parts(path)
@@ -107,5 +120,6 @@ def read_parquet(path: Path, sought: Sought) -> Sheet:
         pa.default_memory_pool().release_unused()
     with parts[0].open() as file:
         head = next(file.iter_batches(HEAD_ROWS, use_threads=False), None)
-    head_rows = list(zip(*map(_head_as_text, head.columns), strict=True)) if head else []
-    return Sheet(header, columns, np.arange(1, rows + 1, dtype=np.int32), head_rows)
+    head_rows = list(zip(*map(_as_text, head.columns), strict=True)) if head else []
+    lines = np.arange(1, rows + 1, dtype=np.int32)
+    return Sheet(header, columns, lines, head_rows, cache(partial(_sample_of, parts)))

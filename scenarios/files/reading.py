@@ -238,8 +238,11 @@ class OpenFile:
             self.file, name, pa.chunked_array([pa.array(values, mask=empty)]), self.sheet.lines[keep]
         )
 
-    def unread(self) -> Iterator[Cells]:
-        """The first cells of each column that none of our names takes, and that is not to be ignored."""
+    def unread(self, *, first_rows: bool = False) -> Iterator[Cells]:
+        """Each column that none of our names takes, and that is not to be ignored.
+
+        Its cells are an even sample of the whole file's, or with `first_rows` those of the sheet's `head`.
+        """
         if not self.column_names():
             return
         sources = [source for name, source in self.sources.items() if name in self.choices]
@@ -247,8 +250,11 @@ class OpenFile:
         taken.update(map(key, self.settings.ignore))
         for position, title in enumerate(self.header):
             if key(title) and key(title) not in taken:
-                texts = self.sheet.head_of(position)
-                yield Cells(self.file, title, pa.chunked_array([texts], pa.string()), np.arange(len(texts)))
+                if first_rows:
+                    texts = pa.chunked_array([self.sheet.head_of(position)], pa.string())
+                else:
+                    texts = self.sheet.sample_of(position)
+                yield Cells(self.file, title, texts, np.arange(len(texts)))
 
     def unit_of(self, name: str) -> str | None:
         """A column's unit of time, if it is stated or is in the column's own name, as in `wait_hours`."""

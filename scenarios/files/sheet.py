@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -110,6 +110,8 @@ class Sheet:
     lines: Array
     head: Sequence[Row]
     """The first rows, with all their cells as text."""
+    sample_of: Callable[[int], pa.ChunkedArray]
+    """The text of any column, sought or not, in an even sample of the rows and in the last few."""
     decimal: str | None = "."
     """The decimal mark that is usual in such a file, unless its contents cast doubt on that."""
     left_out: Mapping[str, int] = field(default_factory=dict)

@@ -224,6 +224,31 @@ def test_the_remedy_for_an_unread_end_reads_it(stays, refusal, column):
     assert list(stays(PLAIN.assign(**column), columns=mapping).frame["destination"].isna()) == list(GOING_ON)
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    ("name", "usual", "odd", "rows"),
+    [
+        ("Status", "Left", "Still in hospital", slice(-3, None)),
+        ("Status", "Left", "Still in hospital", slice(61_000, 61_100)),
+        ("Spell state", "Closed", "Open", slice(-2000, None)),
+        ("Date out", "2024-05-14", None, slice(-2000, None)),
+        ("unit", "days", "hours", slice(40_000, 45_000)),
+    ],
+)
+def test_an_unread_column_that_changes_far_down_a_sorted_file(suffix, name, usual, odd, rows):
+    def read(cells):
+        frame = pd.DataFrame({"los": np.tile(LOS, N), name: cells})
+        frame.to_csv("s.csv", index=False) if suffix == "csv" else frame.to_parquet("s.parquet")
+        return Data.parse({"stays": {"file": f"s.{suffix}"}}).read("stays")["stays"]
+
+    cells = np.full(N * N, usual, object)
+    assert len(read(cells).frame) == N * N
+    cells[rows] = odd
+    with pytest.raises(InputError) as caught:
+        read(cells)
+    assert Option("ignore", name) in caught.value.options
+
+
 def test_unread_columns_that_say_nothing_of_the_stays(stays):
     frame = pd.DataFrame({"los": LOS}).assign(
         setting=np.where(GOING_ON, "Inpatient", "Day case"),
