@@ -68,40 +68,47 @@ class Trees(NamedTuple):
     def total(self, x: Array) -> Array:
         """For each row, the sum of the values of its leaves."""
         totals = np.zeros(len(x))
-        _add_leaves(self, np.ascontiguousarray(x, np.float32), totals)
+        _descend(self, np.ascontiguousarray(x, np.float32), totals, np.empty((0, 0)))
         return totals
 
     def contributions(self, x: Array) -> Array:
         """By row and feature, how far the splits on that feature move the total (Saabas's attribution)."""
         moves = np.zeros(x.shape)
-        _add_moves(self, np.ascontiguousarray(x, np.float32), moves)
+        _descend(self, np.ascontiguousarray(x, np.float32), np.zeros(len(x)), moves)
         return moves
 
 
 @kernel
-def _add_leaves(trees: Trees, x: Array, totals: Array) -> None:
+def _descend(trees: Trees, x: Array, totals: Array, moves: Array) -> None:
+    """Add each row's leaves to `totals` and, unless `moves` is empty, each split's change to that."""
     roots, feature, threshold, left, value = trees
+    # Unsigned, so that no index is tested for counting from the end.
+    descending = np.empty(ROWS_AT_ONCE, np.uint32)
+    nodes = np.empty(ROWS_AT_ONCE, np.uint32)
     # A few rows go through each tree in turn, so that both stay in the cache.
     for first in range(0, len(x), ROWS_AT_ONCE):
+        some = x[first : first + ROWS_AT_ONCE]
+        their_moves = moves[first : first + ROWS_AT_ONCE]
         for root in roots:
-            for row in range(first, min(first + ROWS_AT_ONCE, len(x))):
-                node = root
-                while feature[node] != LEAF:
-                    node = left[node] + (x[row, feature[node]] >= threshold[node])
-                totals[row] += value[node]
-
-
-@kernel
-def _add_moves(trees: Trees, x: Array, moves: Array) -> None:
-    roots, feature, threshold, left, value = trees
-    for first in range(0, len(x), ROWS_AT_ONCE):
-        for root in roots:
-            for row in range(first, min(first + ROWS_AT_ONCE, len(x))):
-                node = root
-                while feature[node] != LEAF:
-                    child = left[node] + (x[row, feature[node]] >= threshold[node])
-                    moves[row, feature[node]] += value[child] - value[node]
-                    node = child
+            for row in range(len(some)):
+                descending[row] = row
+                nodes[row] = root
+            count = 0 if feature[root] == LEAF else len(some)
+            # They all take one step at a time. A row alone would wait on each load, and mispredict its end.
+            while count:
+                kept = np.uint32(0)
+                for row in descending[:count]:
+                    node = nodes[row]
+                    column = np.uint32(feature[node])
+                    child = np.uint32(left[node] + (some[row, column] >= threshold[node]))
+                    if len(moves):
+                        their_moves[row, column] += value[child] - value[node]
+                    nodes[row] = child
+                    descending[kept] = row
+                    kept = np.uint32(kept + (feature[child] != LEAF))
+                count = kept
+            for row in range(len(some)):
+                totals[first + row] += value[nodes[row]]
 
 
 @kernel
