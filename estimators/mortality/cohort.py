@@ -182,7 +182,7 @@ class StudyCohort:
     def data_set(self, period: StudyPeriod, streams: Streams) -> DataSet:
         """Those who were covered through the windows, and whose outcome in the target period is known."""
         index = self.latest_index(period) if period.index_time is None else period.index_time
-        self.outcomes.check(period, index)
+        self.outcomes.check(period.outcome, period.target(index)[1])
         self._check_windows(period, index)
         entry = self.members.cover_at(index)[0]
         eligible, left_out = keep_others(

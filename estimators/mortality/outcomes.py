@@ -88,11 +88,10 @@ class OutcomeRecords:
             "all to have been reported yet."
         )
 
-    def check(self, period: StudyPeriod, index: float) -> None:
-        """Refuse a target period that the data do not cover, or whose outcomes are not all reported."""
-        end = period.target(index)[1]
+    def check(self, outcome: PredictedOutcome, end: float) -> None:
+        """Refuse a target period whose `end` the data do not reach, or whose outcomes are not all in yet."""
         last = float(self.members.status_known_until.max())
-        if not period.outcome.is_death:
+        if not outcome.is_death:
             last = min(last, self.history.span[1] + QUIET_DAYS)
         if self.complete_until is not None:
             last = min(last, self.complete_until)
@@ -105,9 +104,9 @@ class OutcomeRecords:
                 f"({day_text(self.clock, last)}).",
                 f"Give times in days, and {earlier}.",
             )
-        if self.shortfall(period.outcome) and end > self.last_complete_day(period.outcome) + MONTH + 1:
+        if self.shortfall(outcome) and end > self.last_complete_day(outcome) + MONTH + 1:
             raise InputError(
-                f"{self.about_shortfall(period.outcome)} The target period runs until "
+                f"{self.about_shortfall(outcome)} The target period runs until "
                 f"{day_text(self.clock, end)}, and its risks would be too low.",
                 f"Give {earlier}. If the fall is real, give the last day as {Option('complete_until')}.",
             )

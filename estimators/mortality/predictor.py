@@ -9,7 +9,7 @@ from scipy import special
 
 from estimators.core.tables import Table
 from estimators.mortality.covariates import PersonTerms
-from estimators.mortality.drift import MIN_PEOPLE, DataDifference, ScoredClaims, TrainingSummary
+from estimators.mortality.drift import DataDifference, ScoredClaims, TrainingSummary
 from estimators.mortality.history import ONLY_KIND, Feature, History
 from estimators.mortality.members import Members
 from estimators.mortality.options import QUIET_DAYS, StudyPeriod, day_text
@@ -159,12 +159,6 @@ class RiskPredictor:
             anyway = f"If the difference is real, give {Option('accept_differences', True)}."
             raise InputError(serious[0].text, f"{serious[0].remedy} {anyway}")
         return [difference.text for difference in differences]
-
-    def about_comparison(self, new: NewPeople) -> str:
-        """A sentence on how far the new data could be compared with those of training."""
-        if len(new.rows) < MIN_PEOPLE:
-            return f"With under {MIN_PEOPLE} people, claims that are missing or late cannot be noticed."
-        return "The kinds of claim, the latest months' claims and every input were compared with training's."
 
     def _with_reasons(self, x: Array, count: int) -> pd.DataFrame:
         """Each row's risk, the inputs that most raise it above an average member's, and their values."""

@@ -26,12 +26,24 @@ OWN_TABLES = ("odds_ratios", "funnel", "search", "sizes")
 VALIDATION_TABLES = tuple(field.name for field in fields(RiskValidation))
 
 
+def is_near_one(measure: pd.Series, factor: float) -> bool | None:
+    """True if the whole interval is within `factor` of 1; False if it is clearly not 1, and further out."""
+    if 1 / factor <= measure["low"] and measure["high"] <= factor:
+        return True
+    too_high = measure["estimate"] > factor and measure["low"] > 1
+    too_low = measure["estimate"] < 1 / factor and measure["high"] < 1
+    return False if too_high or too_low else None
+
+
 def is_miscalibrated(table: pd.DataFrame) -> bool:
     """Whether a table of measures shows the mean risk to be clearly and materially wrong."""
-    ratio = table.loc["calibration_ratio"]
-    too_high = ratio["estimate"] > MISCALIBRATED and ratio["low"] > 1
-    too_low = ratio["estimate"] < 1 / MISCALIBRATED and ratio["high"] < 1
-    return bool(too_high or too_low)
+    return is_near_one(table.loc["calibration_ratio"], MISCALIBRATED) is False
+
+
+def beats_chance(table: pd.DataFrame) -> bool:
+    """Whether a table of measures shows the AUC to be clearly above a half."""
+    auc = table.loc["auc"]
+    return bool(auc["low"] > 0.5 or auc["estimate"] == 1)
 
 
 class LaterYear(NamedTuple):
@@ -96,13 +108,12 @@ class MortalityFit:
     def warnings(self) -> list[str]:
         """What is known against the predictor."""
         found = []
-        auc = self.table.loc["auc"]
-        if not (auc["low"] > 0.5 or auc["estimate"] == 1):
-            found.append(f"The predictor's AUC of {auc['estimate']:.2f} is no clear gain on chance.")
+        if not beats_chance(self.table):
+            found.append(f"The predictor's AUC of {self.metrics['auc']:.2f} is no clear gain on chance.")
         if self.later_year and is_miscalibrated(self.later_year.table):
             ratio = self.later_year.table["estimate"]["calibration_ratio"]
             found.append(
-                f"On a later year than training's, the mean risk was {ratio:.2f} times the observed risk."
+                f"On a later year of the training files, the mean risk was {ratio:.2f} times the observed."
             )
         return found
 

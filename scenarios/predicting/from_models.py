@@ -13,10 +13,12 @@ from estimators.evaluation.survival import censoring_weights
 from estimators.joint.prediction import MAX_HORIZONS, predict_survival
 from estimators.mmmpp.decoding import filter_states
 from estimators.mmmpp.prediction import predict_claims
+from estimators.mortality.completeness import MONTH, shortfall_before
 from estimators.mortality.covariates import at_time
+from estimators.mortality.history import History
 from estimators.mortality.members import Members
-from estimators.mortality.options import day_text
-from estimators.mortality.outcomes import keep_others
+from estimators.mortality.options import PredictedOutcome, day_text
+from estimators.mortality.outcomes import OutcomeRecords, keep_others
 from estimators.mortality.validation import group_columns
 from scenarios.predicting.risk_list import REASONS, RiskList, RiskRequest, validated
 from sim.core.clock import YEAR, Clock
@@ -107,6 +109,34 @@ def _outcomes(ahead: Array, event: Array, horizon: float, last_day: float = 0) -
     return known, (event & (ahead <= horizon))[known], weights[known]
 
 
+def _late_claims(times: Array, members: Members, at: float, accept: bool) -> list[str]:
+    """Refuse claims that thin out before the day `at`, which a model reads as health, unless `accept`."""
+    late = shortfall_before(at, times, members.entry, members.exit)
+    if not late:
+        return []
+    days = round(late.months * MONTH)
+    problem = (
+        f"The {days} days before the index date have {late.ratio:.0%} of the earlier rate of claims. "
+        "Claims that have not arrived yet make the risks too low."
+    )
+    if accept:
+        return [problem]
+    raise InputError(
+        problem,
+        f"Move the index date back by {days + round(MONTH)} days, or wait for the claims. "
+        f"If the fall is real, give {Option('accept_differences', True)}.",
+    )
+
+
+def _why_deaths_are_incomplete(records: OutcomeRecords, end: float) -> str:
+    """Why the deaths up to `end` cannot judge the risks. Empty if they can."""
+    try:
+        records.check(PredictedOutcome(), end)
+    except InputError as error:
+        return error.problem
+    return ""
+
+
 @dataclass(frozen=True)
 class FromClaimsModel:
     """Scores claims with a hidden-state model that has rates of death."""
@@ -140,6 +170,13 @@ class FromClaimsModel:
         }
         covariates = self.model.columns()
         rows, left_out = _scored(members.people, covariates, absent)
+        history = History.read(events[["id", "time"]], members)
+        # Delays in reporting are looked for by the month, so only where times are days.
+        late = _late_claims(history.lines.time, members, at, request.accept_differences) if one_day else []
+        last_day = None if one_day else math.inf
+        if request.complete_until is not None:
+            last_day = clock.time_of(request.complete_until)
+        why_not = _why_deaths_are_incomplete(OutcomeRecords(members, history, clock, last_day), at + horizon)
         # Each person's present period alone, with their age at its start.
         people = at_time(members.people, ["id", *covariates], rows, entry[rows])
         people = people.assign(entry=entry[rows], exit=at, died=0)
@@ -159,8 +196,9 @@ class FromClaimsModel:
             f"death in the {length} from {day_text(clock, at)}",
             at,
             left_out,
-            validated(table["risk"].to_numpy()[known], outcome, weights, groups),
-            warnings=self.model.warnings,
+            None if why_not else validated(table["risk"].to_numpy()[known], outcome, weights, groups),
+            warnings=[*self.model.warnings, *late],
+            why_not_validated=why_not,
         )
 
 
@@ -220,6 +258,9 @@ class FromJointModel:
     def risks(self, tables: Mapping[str, pd.DataFrame], clock: Clock, request: RiskRequest) -> RiskList:
         """Everyone's risk from the index date, which by default is that of their own last measurement."""
         horizon, length = _horizon(self.model, clock, request)
+        if request.complete_until is not None:
+            remedy = f"Leave it out, and end everyone's follow-up with {Option('end')}."
+            raise InputError(f"A joint model does not take {Option('complete_until')}.", remedy)
         measurements = tables["measurements"]
         frame = tables["people"]
         if "died" not in frame and "cause" in frame:

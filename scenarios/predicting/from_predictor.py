@@ -46,12 +46,12 @@ class FromPredictor:
         new = predictor.read(self._named_as_in_training(tables["events"]), tables["people"], index, clock)
         differences = predictor.compare_with_training(new, request.accept_differences)
         table = predictor.table(new, REASONS)
-        notes = [predictor.about_comparison(new)]
+        validation = None
+        why_not = ""
         try:
             validation = self._validation(new, table["risk"].to_numpy(), clock, request)
         except InputError as error:
-            validation = None
-            notes.append(f"The risks were not compared with outcomes. {error.problem}")
+            why_not = error.problem
         start = day_text(clock, period.target(index)[0])
         return RiskList(
             table,
@@ -61,7 +61,9 @@ class FromPredictor:
             validation,
             period.outcome.cases,
             warnings=[*self.fit.warnings, *differences],
-            notes=notes,
+            why_not_validated=why_not,
+            fit=self.fit,
+            differences=differences,
         )
 
     def _named_as_in_training(self, events: pd.DataFrame) -> pd.DataFrame:
@@ -78,7 +80,7 @@ class FromPredictor:
         period = self.fit.period
         last_day = None if request.complete_until is None else clock.time_of(request.complete_until)
         records = OutcomeRecords(new.members, new.history, clock, last_day)
-        records.check(period, new.index_time)
+        records.check(period.outcome, period.target(new.index_time)[1])
         known = records.observe(period, new.index_time, ~np.isnan(risk))
         people = new.members.people
         groups = at_time(

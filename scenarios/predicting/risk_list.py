@@ -2,13 +2,13 @@
 
 import datetime
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from estimators.mortality.metrics import Predictions
-from estimators.mortality.result import is_miscalibrated
+from estimators.mortality.result import MortalityFit, is_miscalibrated
 from estimators.mortality.validation import RiskValidation, Validator
 from sim.core.disclosure import smallest_cell
 from sim.core.spec import Array
@@ -41,7 +41,12 @@ class RiskList:
     validation: RiskValidation | None
     cases: str = "deaths"
     warnings: Sequence[str] = ()
-    notes: Sequence[str] = field(default_factory=list)
+    why_not_validated: str = ""
+    """Why the outcomes in the files could not be used, if they were not simply too few."""
+    fit: MortalityFit | None = None
+    """The predictor, unless the risks are a model's."""
+    differences: Sequence[str] = ()
+    """How the claims differ from those that the predictor was trained on."""
 
     @property
     def scored(self) -> int:

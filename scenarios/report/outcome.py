@@ -13,6 +13,8 @@ from scenarios.report.charts import Chart
 if TYPE_CHECKING:
     from estimators.core.fit import Fit
 
+COMPARISON_RESULTS = {True: "Passed", False: "Failed", None: "Not shown"}
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -73,6 +75,8 @@ class Outcome:
     """For `results`, tables and sheets that are made from users' rows, how many people each row rests on."""
     goals: Mapping[str, bool] | None = None
     """For a plan, sentences on its goals and whether each is met. Green is then for these alone."""
+    comparisons: Mapping[str, bool | None] = field(default_factory=dict)
+    """For predicted risks, sentences on how they held: True, False, or None where the data cannot tell."""
     private: Collection[str] = ()
     """The files, by name, that tell of individuals and must not be passed on."""
 
@@ -89,10 +93,13 @@ class Outcome:
 
     @property
     def verdict(self) -> str:
-        """What the checks came to, in a sentence. Convergence alone is no check of the answer."""
+        """What the checks came to, in a sentence, or a line for each comparison. Convergence is no check."""
         passes = self.checks["passed"].sum()
         if self.tests or self.passed is False:
             return f"{passes} of {len(self.checks)} checks passed."
+        if self.comparisons:
+            lines = [f"{COMPARISON_RESULTS[held]}: {text}." for text, held in self.comparisons.items()]
+            return "\n".join(lines)
         if self.fit:
             return "The fit converged. Nothing else was checked."
         return "Nothing was checked."

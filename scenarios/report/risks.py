@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from estimators.mortality.result import MISCALIBRATED, beats_chance, is_near_one
 from estimators.mortality.validation import RiskValidation
 from scenarios.report import numbers
 from scenarios.report.charts import GREY, Axis, Chart, Line, Mark, Points, Rule
@@ -12,6 +13,9 @@ from scenarios.report.outcome import Figure, Grid, KeyFigure, Section
 from scenarios.report.prose import Prose
 
 prose = Prose(__file__, "risks.jinja")
+
+# Assumed: with a calibration slope this many times from 1, the highest risks are far from their labels.
+WRONG_SLOPE = 1.33
 
 
 class ShownMeasure(NamedTuple):
@@ -54,6 +58,28 @@ def key_figures(validation: RiskValidation) -> list[KeyFigure]:
         KeyFigure("AUC", numbers.number(auc.estimate, ".3f"), numbers.span(auc.low, auc.high, ".3f")),
         KeyFigure("Mean predicted risk", numbers.percent(found["mean_risk"]), observed),
     ]
+
+
+def ranking_comparison(validation: RiskValidation) -> dict[str, bool | None]:
+    """Whether the risks rank people better than age and sex do; or than chance, where those are not known."""
+    auc = validation.table.loc["auc"]
+    if not (beats_chance(validation.table) and len(validation.gain)):
+        return {prose("against_chance", auc=auc): beats_chance(validation.table)}
+    gain = validation.gain.loc["auc"]
+    is_clear = gain["low"] > 0 or gain["high"] < 0
+    return {prose("against_age_and_sex", auc=auc, gain=gain): bool(gain["low"] > 0) if is_clear else None}
+
+
+def calibration_comparisons(table: pd.DataFrame, when: str = "") -> dict[str, bool | None]:
+    """Whether the level of the risks, and their spread, came true. `when` is such as `on a later year`."""
+    found = {}
+    for measure, factor in {"calibration_ratio": MISCALIBRATED, "calibration_slope": WRONG_SLOPE}.items():
+        row = table.loc[measure]
+        # Risks that are all the same have no slope.
+        if pd.notna(row["estimate"]):
+            held = is_near_one(row, factor)
+            found[prose(measure, found=row, held=held, factor=factor, when=when)] = held
+    return found
 
 
 def calibration_figure(tables: Mapping[str, pd.DataFrame]) -> Figure:

@@ -1,6 +1,7 @@
 """`truthbed fit mortality` and `truthbed predict`, on dated files."""
 
 import json
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,7 +10,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import scenarios
-from estimators import fit_mortality, predict_claims, predict_survival
+from estimators import MortalityFit, fit_mortality, predict_claims, predict_survival
+from estimators.mortality.predictor import CalibratedScorer
+from estimators.mortality.scorers import LinearScorer
 from run_scenario import main
 from sim import simulate_cohort
 from sim.models import CohortModel
@@ -56,6 +59,10 @@ def command(folder, words, tables, *options, status=0):
 
 def predictions(folder):
     return pd.read_csv(folder / "out" / "predictions.csv", index_col="id")
+
+
+def results(summary):
+    return [line.split(":")[0] for line in summary["verdict"].splitlines()]
 
 
 def death_rate(people, start):
@@ -108,6 +115,7 @@ def test_other_members_are_scored_a_year_later_and_judged(trained, tmp_path):
     assert table.nlargest(100, "risk")["reason_1"].str.contains("admission").mean() > 0.8
     assert found["metrics"]["death_rate"] == pytest.approx(observed)
     assert found["private"] == ["predictions.csv"]
+    assert results(found) == ["Passed"] * 4
     assert {"age", "male"} == set(pd.read_csv(tmp_path / "out" / "subgroups.csv")["group"])
 
 
@@ -118,13 +126,67 @@ def test_present_members_are_scored_from_their_last_claim_without_outcomes(train
     found = command(tmp_path, ["predict", trained], (events, people))
     assert "from 2022-01-01" in found["answer"]
     assert "metrics" not in found
+    assert results(found) == ["Passed", "Not shown"]
     assert predictions(tmp_path)["risk"].notna().all()
     renamed = events.assign(kind=events["kind"].astype(str).replace("admission", "inpatient"))
     command(tmp_path, ["predict", trained], (renamed, people), status=2)
     assert "--accept-differences" in capsys.readouterr().err
-    assert command(tmp_path, ["predict", trained], (renamed, people), "--accept-differences")["warnings"]
+    accepted = command(tmp_path, ["predict", trained], (renamed, people), "--accept-differences")
+    assert accepted["warnings"]
+    assert results(accepted) == ["Failed", "Not shown"]
     command(tmp_path, ["predict", tmp_path], (events, people), status=2)
     assert "no predictor.json or model.toml" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("change", "failure"),
+    [
+        (lambda a, b: (a + 0.7, b), "Failed: the right level"),
+        (lambda a, b: (a / 2 - 1.2, b / 2), "too alike"),
+        (lambda a, b: (2 * a + 1.5, 2 * b), "too extreme"),
+        (lambda a, b: (-a - 5, -b), "Failed: ranking people better than chance"),
+    ],
+)
+def test_wrong_risks_fail_their_comparison(trained, tmp_path, change, failure):
+    fit = MortalityFit.load(trained)
+    model = fit.predictor.model
+    intercept, slope = change(model.intercept, model.slope)
+    scorer = LinearScorer(slope * model.scorer.intercept, slope * model.scorer.coefficients)
+    replace(fit, predictor=replace(fit.predictor, model=CalibratedScorer(scorer, intercept, 1))).save(
+        tmp_path
+    )
+    found = command(tmp_path, ["predict", tmp_path], extract(2), "--index-time", "2021-01-01")
+    assert failure in found["verdict"]
+    assert "✗ Failed" in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
+def test_few_deaths_earn_no_pass_for_the_level_of_the_risks(trained, tmp_path):
+    found = command(tmp_path, ["predict", trained], extract(2, 500), "--index-time", "2021-01-01")
+    assert "Not shown: the right level" in found["verdict"]
+
+
+def test_a_fit_passes_for_the_level_of_its_risks_only_on_a_later_year(trained, tmp_path):
+    assert "Passed: ranking" in json.loads((trained / "summary.json").read_text("utf-8"))["verdict"]
+    found = command(tmp_path, ["fit", "mortality"], extract(2, 30_000), *QUICK)
+    assert "Passed: the right level of risk on a later year" in found["verdict"]
+    found = command(tmp_path, ["fit", "mortality"], extract(1), "--follow-up", "2", *QUICK)
+    assert results(found) == ["Passed", "Not shown"]
+
+
+def test_a_claims_model_notices_claims_and_deaths_that_have_not_arrived(tmp_path, capsys):
+    MODEL.save(tmp_path / "model.toml")
+    events, people = extract(1)
+    words = ["predict", tmp_path, "--index-time", "2021-01-01"]
+    assert results(command(tmp_path, words, (events, people))) == ["Passed"] * 3
+    assert results(command(tmp_path, words, (events, people), "--complete-until", "2021-06-30")) == [
+        "Not shown"
+    ]
+    unreported = people.assign(death=people["death"].where(people["death"] < "2021-07-01"))
+    assert "reported yet" in command(tmp_path, words, (events, unreported))["verdict"]
+    arrived = events[(events["time"] < "2020-11-01") | (events["id"] % 3 == 0)]
+    command(tmp_path, words, (arrived, people), status=2)
+    assert "have not arrived" in capsys.readouterr().err
+    assert command(tmp_path, words, (arrived, people), "--accept-differences")["warnings"]
 
 
 def test_an_admission_within_90_days_is_fitted_and_predicted(tmp_path):

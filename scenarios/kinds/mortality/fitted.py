@@ -147,6 +147,7 @@ def _outcome(designs: MortalityComparison, grid: MortalityComparison | None) -> 
         sections,
         report.key_figures(trial, anchored),
         warnings=fit.warnings,
+        comparisons=report.comparisons(fit),
         tables=tables,
         files={FILE_NAME: fit.to_json()},
         summary={

@@ -45,6 +45,14 @@ def key_figures(trial: DataSetFits, anchored: DataSetFits | None) -> list[KeyFig
     return [*figures, *risks.key_figures(fit.validation)]
 
 
+def comparisons(fit: MortalityFit) -> dict[str, bool | None]:
+    """The verdict. The level is set on the fit's own year, so only a later one can test it."""
+    ranking = risks.ranking_comparison(fit.validation)
+    if fit.later_year is None:
+        return ranking | {prose("no_later_comparison"): None}
+    return ranking | risks.calibration_comparisons(fit.later_year.table, "on a later year")
+
+
 def flagging(trial: DataSetFits) -> str:
     """What the measures mean for the people who are flagged."""
     fit = trial.best()
