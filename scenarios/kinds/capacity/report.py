@@ -78,14 +78,15 @@ class _CapacityReport:
         for ward in self.wards if len(self.wards) <= 3 else [EVERYWHERE, self.wards[0]]:
             days = rows_of(daily, ward=ward)
             by_what_if = days.groupby("what_if", sort=False)
+            title, place = ("All wards", "all wards") if ward == EVERYWHERE else (ward, ward)
             panels = [
-                charts.fan(f"{ward}: {'today' if name == BASE else name}", plan, own, days)
+                charts.fan(f"{title}: {'today' if name == BASE else name}", plan, own, days)
                 for name, own in by_what_if
             ]
             if days["queue"].any():
                 label = "Mean people waiting at midnight"
-                panels.append(charts.by_what_if(f"Waiting for {ward}", plan, days, "queue", label))
-            yield Figure(prose("fan_caption", ward=ward), panels)
+                panels.append(charts.by_what_if(f"Waiting for {place}", plan, days, "queue", label))
+            yield Figure(prose("fan_caption", ward=place), panels)
 
     def what_ifs(self) -> Iterator[Block]:
         if len(self.findings.results) == 1:

@@ -65,6 +65,18 @@ def _decimals(size: float, unit: str) -> int:
     return 3 if unit == "days" and size < 0.1 else 2
 
 
+def date_text(date: datetime.date) -> str:
+    """Such as '3 January 2028'."""
+    return f"{date.day} {date:%B %Y}"
+
+
+def goal_text(goal: Goal, target: Any, since: str | None, until: str | None) -> str:
+    """A goal, given the target that it is for, if any, and the names of its first and last days."""
+    is_share = describe(goal.measure).unit == "share"
+    level = f"{goal.level * 100:g}%" if is_share else f"{goal.level:g}"
+    return prose("goal", goal=goal, level=level, target=target, since=since, until=until)
+
+
 @dataclass(frozen=True)
 class Wording:
     """Measures in plain words, with the scenario's own targets and currency."""
@@ -122,13 +134,11 @@ class Wording:
 
     def goal(self, goal: Goal) -> str:
         """Such as 'at least 95% admitted within 4 hours'."""
-        is_share = describe(goal.measure).unit == "share"
-        level = f"{goal.level * 100:g}%" if is_share else f"{goal.level:g}"
         target = self.findings.questions.targets.get(goal.measure.partition(".")[2])
         since, until = goal.span(self._start)
         days = {"since": since, "until": until}
         ends = {name: self.day(day) if math.isfinite(day) else None for name, day in days.items()}
-        return prose("goal", goal=goal, level=level, target=target, **ends)
+        return goal_text(goal, target, **ends)
 
     def reading(self, reading: GoalReading) -> str:
         """A goal's figure with some number of beds."""
@@ -166,8 +176,7 @@ class Wording:
         """Such as '3 January 2028', or 'day 63' in a run with no dates."""
         if not self._has_dates:
             return f"day {day:,g}"
-        date = self._start + datetime.timedelta(day)
-        return f"{date.day} {date:%B %Y}"
+        return date_text(self._start + datetime.timedelta(day))
 
     def period(self) -> str:
         """The days that are reported."""
