@@ -72,6 +72,15 @@ def _reading(options: Options) -> Options:
 
 
 def _run(options: Options, invocation: Invocation) -> int:
+    if (options.get("workers") or 1) <= 1:
+        return _run_and_print(options, invocation)
+    from scenarios.execution.processes import started_ahead
+
+    with started_ahead(options["workers"]):
+        return _run_and_print(options, invocation)
+
+
+def _run_and_print(options: Options, invocation: Invocation) -> int:
     from scenarios import running
 
     source = options.pop("scenario")

@@ -1,6 +1,7 @@
 """Running a scenario, as the command line does."""
 
 import datetime
+import importlib
 import json
 import re
 import shlex
@@ -113,6 +114,8 @@ def run(
     # Simulated people need no protection. A scenario that fits a user's files sets its own `min_cell`.
     with runner, min_cell(1):
         runner.stop_if_cancelled()
+        if folder:
+            runner.meanwhile(lambda: importlib.import_module("scenarios.report.drawing"))
         outcome = _run_or_restart(scenario, runner)
         runner.stop_if_cancelled()
     outcome = _with_every_warning(outcome, scenario, spelling)

@@ -1,9 +1,10 @@
 """Runs replications over cores or a cluster. Results do not depend on where, or on how often it stopped."""
 
+import functools
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -32,6 +33,10 @@ WORTH_WORKERS = 4.0
 """Seconds of work that repay starting the workers."""
 GIVE_UP = 200
 """A task whose first replications all fail is not run beyond this many."""
+QUEUED = 2
+"""Batches for each worker, so that none waits while a result is saved."""
+QUEUED_MEANWHILE = 20
+"""Further batches in all, to last while the caller's own work is done."""
 CANCEL_POLL = 0.1
 """Seconds between looks at the `cancel` event, while waiting for workers."""
 
@@ -71,6 +76,7 @@ class Runner:
     _seconds_here: float = field(default=0, init=False)
     _trusted: set[Path] = field(default_factory=set, init=False)
     """The tasks' folders whose replications have been reproduced, or were all made by this run."""
+    _meanwhile: list[Callable[[], object]] = field(default_factory=list, init=False)
     _exits: ExitStack = field(default_factory=ExitStack, init=False)
 
     def __post_init__(self) -> None:
@@ -97,6 +103,12 @@ class Runner:
         """Raise `Cancelled` if the caller has asked for that."""
         if self._is_cancelled():
             raise Cancelled("The run was cancelled. The same call resumes from what was saved.")
+
+    def meanwhile(self, work: Callable[[], Item]) -> Callable[[], Item]:
+        """Do `work` when workers are next busy. Call what is returned for its result, done by then or not."""
+        once = functools.cache(work)
+        self._meanwhile.append(once)
+        return once
 
     def step(self, name: str) -> None:
         """Report that a step of unknown length begins, such as a fit. A cancelled run stops here."""
@@ -218,9 +230,14 @@ class Runner:
         while backlog.left or running:
             self.stop_if_cancelled()
             workers = pool.size()
-            # Two batches for each worker, so that none waits while a result is saved.
-            while backlog.left and len(running) < 2 * workers:
+            queued = QUEUED * workers + (QUEUED_MEANWHILE if self._meanwhile else 0)
+            while backlog.left and len(running) < queued:
                 running.add(pool.submit(job, backlog.take(workers)))
+            while self._meanwhile:
+                # Its error comes again when its result is asked for, and so as it would with no workers.
+                with suppress(Exception):
+                    self._meanwhile.pop(0)()
+                self.stop_if_cancelled()
             finished, running = wait(running, timeout=CANCEL_POLL, return_when=FIRST_COMPLETED)
             for future in finished:
                 batch = pool.result(future)

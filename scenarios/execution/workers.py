@@ -6,9 +6,7 @@ that hangs or crashes takes down that process alone, and is dealt with alike on 
 
 import contextlib
 import functools
-import multiprocessing.connection
-import os
-import signal
+import multiprocessing
 import sys
 import threading
 import time
@@ -16,28 +14,21 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 import loky
 
 from scenarios.execution.batch import Batch, Collector, Task, cause, run_batch
+from scenarios.execution.processes import Worker, resume_garbage_collection, spare_or_new
 from scenarios.execution.software import PLATFORM, SOURCE, Software, changed_since, software
 from scenarios.execution.users_code import is_users
 from sim.core.errors import InputError, Option
 
-ONE_THREAD = {
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "BLIS_NUM_THREADS": "1",
-    "NUMBA_NUM_THREADS": "1",
-    "VECLIB_MAXIMUM_THREADS": "1",
-}
+Item = TypeVar("Item")
+
 COLD_START = 30.0
 """Seconds that a process's first replication may take beyond the timeout, to import and compile."""
-IDLE = 600.0
-"""Seconds after which a process with no work ends."""
 CONNECT = 15.0
 """Seconds to wait for a Dask scheduler to answer."""
 CONNECT_GRACE = 2.0
@@ -58,83 +49,40 @@ class Job:
     """The sender's, for workers on other machines."""
 
 
-_LIFELINE = multiprocessing.Pipe(duplex=False)
-"""Never written to. Workers hold the reading end, which the system wakes when this process dies."""
-
-
-def _exit_with_parent(lifeline: Any) -> None:
-    multiprocessing.connection.wait([lifeline])
-    os._exit(1)
-
-
-def _start(lifeline: Any) -> None:
-    """Leave Ctrl-C to the parent, and do not outlive it if it is killed."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, args=(lifeline,), daemon=True).start()
-
-
 _unpack: Callable[[bytes], Task] = functools.lru_cache(maxsize=1)(cloudpickle.loads)
 
 
 def _work(job: Job, numbers: range) -> Batch:
-    return run_batch(_unpack(job.task), job.seed, numbers)
+    task = _unpack(job.task)
+    resume_garbage_collection()
+    return run_batch(task, job.seed, numbers)
 
 
-class _Worker:
-    """The process that one thread minds. It is started when needed, and again after it has been stopped."""
-
-    def __init__(self) -> None:
-        self.process: Any = None
-        self.last_task = b""
-        self.closed = False
-        self.lock = threading.Lock()
-
-    def _submit(self, job: Job, numbers: range) -> "Future[Batch]":
-        with self.lock:
-            if self.closed:
-                raise InterruptedError("the run has ended")
-            if self.process is None:
-                self.process = loky.ProcessPoolExecutor(
-                    1, timeout=IDLE, initializer=_start, initargs=(_LIFELINE[0],), env=ONE_THREAD
-                )
-            future: Future[Batch] = self.process.submit(_work, job, numbers)
-        return future
-
-    def attempt(self, job: Job, numbers: range) -> Batch:
-        """Run a batch. A slow first one is run again, to time it without imports and compiling."""
-        if job.timeout is None:
-            return self._submit(job, numbers).result()
-        if self.last_task != job.task:
-            batch = self._submit(job, numbers).result(job.timeout + COLD_START)
-            self.last_task = job.task
-            if batch.seconds <= job.timeout:
-                return batch
-        return self._submit(job, numbers).result(job.timeout)
-
-    def stop(self, for_good: bool = False) -> None:
-        """Kill the process."""
-        with self.lock:
-            process = self.process
-            self.process = None
-            self.last_task = b""
-            if for_good:
-                self.closed = True
-        if process is not None:
-            process.shutdown(kill_workers=True)
+def _attempt(worker: Worker, job: Job, numbers: range) -> Batch:
+    """Run a batch. A slow first one is run again, to time it without imports and compiling."""
+    if job.timeout is None:
+        return worker.submit(_work, job, numbers).result()
+    if worker.last_task != job.task:
+        batch = worker.submit(_work, job, numbers).result(job.timeout + COLD_START)
+        worker.last_task = job.task
+        if batch.seconds <= job.timeout:
+            return batch
+    return worker.submit(_work, job, numbers).result(job.timeout)
 
 
-_workers: dict[tuple[str, int], _Worker] = {}
+_workers: dict[tuple[str, int], Worker] = {}
 """By the name of the pool, and the thread."""
 _ended_pools: set[str] = set()
 
 
 def _supervise(job: Job, numbers: range, retry: bool = True) -> Batch:
     """A batch, whatever its replications do to the process that runs them."""
-    worker = _workers.setdefault((job.pool, threading.get_ident()), _Worker())
+    key = (job.pool, threading.get_ident())
+    worker = _workers.get(key) or _workers.setdefault(key, spare_or_new())
     if job.pool in _ended_pools:
         worker.closed = True
     try:
-        return worker.attempt(job, numbers)
+        return _attempt(worker, job, numbers)
     except TimeoutError:
         fault = f"Timed out after {job.timeout:g} s"
         retry = False
@@ -160,7 +108,7 @@ def _supervise_on_dask(job: Job, numbers: range) -> Batch:
             what = "other source files of Truthbed"
         problem = f"a worker has {what}, which could change the results."
         raise InputError(problem, "Install the same on every worker.")
-    # Dask's workers are daemons, which Python forbids to have children lest those be orphaned; see _start.
+    # Dask's workers are daemons, which Python forbids to have children lest those be orphaned. Ours aren't.
     multiprocessing.current_process().daemon = False
     return _supervise(job, numbers)
 
@@ -180,12 +128,12 @@ def _is_users_own_file(name: str, module: Any) -> bool:
     return getattr(module, "__name__", None) == name
 
 
-def _within(seconds: float, call: Callable[[], Any]) -> Any:
+def _within(seconds: float, call: Callable[[], Item]) -> Item:
     """What `call` returns, or a TimeoutError. One that is stuck is left behind, and does not delay the exit.
 
     Dask's own timeout leaves out the handshake, and needs an event loop that is not itself stuck.
     """
-    outcome: Future[Any] = Future()
+    outcome: Future[Item] = Future()
 
     def attempt() -> None:
         try:

@@ -1,4 +1,5 @@
 import errno
+import gc
 import os
 import re
 import socket
@@ -16,8 +17,8 @@ from distributed import LocalCluster
 from scipy import stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from scenarios.execution import processes, workers
 from scenarios.execution import runner as running
-from scenarios.execution import workers
 from scenarios.execution.fingerprint import fingerprint
 from scenarios.execution.folder import Folder
 from scenarios.execution.identity import Identity
@@ -54,6 +55,29 @@ def test_rows_and_failures():
     assert list(third["x"]) == list(Streams(1, 3)("x").normal(size=2))
     assert list(third["label"].isna()) == [False, True]
     assert list(third["count"]) == [3, 3]
+
+
+def test_the_callers_own_work_is_done_once_while_workers_that_were_started_early_run():
+    events = []
+    with processes.started_ahead(2), Runner(1, workers=2) as runner:
+        first = processes._spares[0]
+        broken = runner.meanwhile(lambda: 1 / 0)
+        own = runner.meanwhile(lambda: events.append("own") or 42)
+        for batch in runner.stream("test", lambda streams: {"process": os.getpid()}, 30):
+            events.extend(batch.rows["process"])
+        assert first.submit(os.getpid).result() in events
+        assert first.submit(gc.isenabled).result()
+    assert own() == 42
+    assert (events[0], len(events)) == ("own", 31)
+    assert os.getpid() not in events
+    with pytest.raises(ZeroDivisionError):
+        broken()
+
+
+def test_workers_that_were_started_early_and_never_used_are_stopped():
+    with processes.started_ahead(1):
+        process = processes._spares[0].submit(os.getpid).result()
+    assert not psutil.pid_exists(process)
 
 
 def test_simulated_people_are_never_pooled():

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import pandas as pd
 from pydantic import Field, model_validator
@@ -12,7 +12,7 @@ from estimators.mmmpp.decoding import decode_states
 from estimators.mmmpp.estimator import fit_with
 from estimators.mmmpp.matching import matching_options, true_values
 from estimators.mmmpp.options import MmmppOptions
-from estimators.mmmpp.records import records_under
+from estimators.mmmpp.records import ContactRecords, records_under
 from scenarios.checks.check import Check
 from scenarios.checks.claims_fit import goodness_of_fit
 from scenarios.checks.claims_recovery import decoding_accuracy, unchecked_parameters
@@ -24,7 +24,7 @@ from scenarios.recovery import RecoveryScenario
 from scenarios.report.fits import fit_section
 from scenarios.report.outcome import Figure, Grid, Outcome, Section
 from sim.claims.design import CohortDesign, LognormalFrailty
-from sim.claims.process import simulate_cohort
+from sim.claims.process import Cohort, simulate_cohort
 from sim.core.clock import Clock
 from sim.core.errors import InputError, suggest
 from sim.core.spec import Positive, Probability, Spec
@@ -41,6 +41,14 @@ class PublishedStates(Spec):
     """By state, the mean stay, in the model's unit of time."""
     share: dict[str, Probability] = Field(default_factory=dict)
     """By state, the long-run share of time."""
+
+
+class _FirstReplication(NamedTuple):
+    observed: ContactRecords
+    accuracy: float
+    sections: list[Section]
+    tests: list[Check]
+    tables: dict[str, pd.DataFrame]
 
 
 class ClaimsScenario(RecoveryScenario):
@@ -116,13 +124,28 @@ class ClaimsScenario(RecoveryScenario):
     def run(self, runner: Runner) -> Outcome:
         if [set(states) for states in self._options.candidates()] != [set(self.model.states)]:
             raise InputError("a recovery fits the model's own states.", "Remove it.", key="fit.states")
-        streams = Streams(self.seed)
-        clock = Clock(unit=self.time_unit)
-        cohort = simulate_cohort(self.model, self.cohort, rng=streams)
+        # This fit comes first, so that the workers find the kernels compiled.
+        cohort = simulate_cohort(self.model, self.cohort, rng=Streams(self.seed))
         fit = self._fit(cohort.tables())
+        examined = runner.meanwhile(lambda: self._examine(cohort, fit))
         recovered = self.recover(runner, unchecked=unchecked_parameters(self.model, fit))
-
         runner.step("Decoding the first replication")
+        first = examined()
+        return Outcome(
+            prose("recovery_answer", recovery=recovered.sentence, accuracy=first.accuracy),
+            recovered.performance,
+            [recovered.section, *first.sections],
+            report.recovery_key_figures(
+                recovered.performance, self.replications, first.accuracy, first.observed
+            ),
+            [*recovered.tests, *first.tests],
+            tables=first.tables | recovered.tables,
+            summary={"decoding_accuracy": first.accuracy},
+        )
+
+    def _examine(self, cohort: Cohort, fit: Fit[CohortModel]) -> _FirstReplication:
+        """Its fitted states, how well they are decoded, and the goodness of its fit."""
+        clock = Clock(unit=self.time_unit)
         quiet_time = self._options.quiet_time
         observed = records_under(fit.model, cohort.events, cohort.people, cohort.changes, quiet_time)
         decoded = decode_states(
@@ -131,30 +154,18 @@ class ClaimsScenario(RecoveryScenario):
         decoded = decoded.assign(**{f"mark.{name}": values.y for name, values in observed.marks.items()})
         accuracy = decoding_accuracy(decoded, cohort.path, fit.model.states, self.cohort.is_dated(self.model))
         states_section, tables = self._states(fit.model, clock)
-        decoding = report.decoding_section(accuracy, decoded, cohort.path, fit.model, clock)
-        sections = [recovered.section, states_section, decoding]
-        tests = [*recovered.tests, *self._published_checks()]
+        sections = [states_section, report.decoding_section(accuracy, decoded, cohort.path, fit.model, clock)]
+        tests = self._published_checks()
         if accuracy.calibration and self._fit_is_right():
             tests.append(accuracy.calibration)
         # A simulation of the fitted model would lack the interventions, and so could not match.
         if not self.cohort.interventions:
-            goodness = goodness_of_fit(
-                fit.model, observed, RatePeriods.of(clock).rates, streams.within("check")
-            )
+            streams = Streams(self.seed).within("check")
+            goodness = goodness_of_fit(fit.model, observed, RatePeriods.of(clock).rates, streams)
             sections.append(report.goodness_section(goodness, fit.model, clock))
             tables["observed_and_simulated"] = goodness.table.reset_index()
-
-        found = accuracy.shares["viterbi"]
-        key_figures = report.recovery_key_figures(recovered.performance, self.replications, found, observed)
-        return Outcome(
-            prose("recovery_answer", recovery=recovered.sentence, accuracy=found),
-            recovered.performance,
-            [*sections, fit_section(fit, folded=True)],
-            key_figures,
-            tests,
-            tables=tables | recovered.tables,
-            summary={"decoding_accuracy": found},
-        )
+        sections.append(fit_section(fit, folded=True))
+        return _FirstReplication(observed, accuracy.shares["viterbi"], sections, tests, tables)
 
     def _published_checks(self) -> list[Check]:
         if not self.published:
