@@ -27,8 +27,9 @@ class Records:
         title = stack.title_of("id")
         stack.refuse(self.ids.isna(), f"'{title}' is empty.", "Fill it in, or remove the row.", "id")
         times = stack.times("time")
-        self.time = times.days
+        # First, since `days` may be a further copy, and this is the peak of memory.
         stack.release(*RECORD_COLUMNS)
+        self.time = times.days
         if np.isnan(np.fmin.reduce(self.time)):
             raise stack.error(f"'{stack.title_of('time')}' is empty in every row.", "Fill it in.", "time")
         self.bounds = window.bounds({"time": times, **(register.times if register else {})}, stack)
