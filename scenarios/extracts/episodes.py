@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from scenarios.extracts.request import Episodes
 from scenarios.extracts.screen import MATERIAL
 from scenarios.extracts.spans import Spans
-from scenarios.files.cells import distinct
+from scenarios.files.cells import Cells, distinct
 from scenarios.files.stack import Stack
 from sim.core.errors import InputError, Option
 from sim.core.spec import Array
 
 SAMPLE = 50_000
+_TICKS = 2**30
 REPEATS, LATER_EPISODES = "rows that repeat a stay", "rows joined to an earlier episode of their stay"
 _ANSWERS = (
     f"Give {Option('episodes', 'join')} to make one stay of them, or {Option('episodes', 'separate')} if "
@@ -22,16 +24,30 @@ _ANSWERS = (
 )
 
 
+def _may_repeat(ids: Cells) -> bool:
+    """Of very many ids, whether some repeat among the first and a sample of the rest."""
+    rows = len(ids.lines)
+    if rows <= SAMPLE:
+        return True
+    chosen = np.zeros(rows, bool)
+    chosen[:SAMPLE] = True
+    # Not evenly spaced, which could miss every row of an extract that stands twice. The seed is fixed.
+    chosen[np.random.default_rng(0).integers(rows, size=SAMPLE // 2)] = True
+    sample = ids.values.filter(pa.array(chosen))
+    return len(distinct(sample)[1]) <= len(sample)
+
+
 def repeated_ids(stack: Stack, name: str) -> Array | None:
-    """A number for each row's id, if the first rows show that ids repeat. Each empty id is another person."""
+    """A number for each row's id, if ids repeat. Each empty id is another person."""
     if not all(name in file for file in stack.files):
         return None
-    if len(stack) > SAMPLE and len(stack.files) == 1:
-        head = stack.files[0].cells(name).values[:SAMPLE]
-        if len(distinct(head)[1]) > len(head):
-            return None
     try:
-        codes = stack.column(name, "id").codes.astype(np.int64)
+        if len(stack.files) > 1:
+            codes = stack.column(name, "id").codes.astype(np.int64)
+        elif _may_repeat(cells := stack.files[0].cells(name)):
+            codes = cells.id_codes().astype(np.int64, copy=False)
+        else:
+            return None
     except InputError:
         # The fit does not need these ids, so a fault in them is no reason to stop.
         return None
@@ -65,14 +81,37 @@ def _ask(stack: Stack, rows: Array, name: str, evidence: str) -> InputError:
     return stack.error(problem, _ANSWERS, name, stack.index[rows])
 
 
+def _may_touch(spans: Spans, patients: Array) -> Array:
+    """The rows of every patient who has two that touch or overlap, and of a few who nearly have.
+
+    Sorting numbers is many times quicker than ordering rows, so a patient and a time are made one number.
+    """
+    earliest, latest = np.fmin.reduce(spans.came), np.fmax.reduce(spans.came)
+
+    def in_order(times: Array) -> Array:
+        share = np.nan_to_num(np.clip((times - earliest) / (latest - earliest or 1), 0, 1), copy=False)
+        return np.sort(patients * 2 * _TICKS + (share * _TICKS).astype(np.int64))
+
+    starts, ends = in_order(spans.came), in_order(np.fmax(spans.came, spans.went))
+    return np.isin(patients, starts[1:][starts[1:] <= ends[:-1]] // (2 * _TICKS))
+
+
 def _link(spans: Spans, owner: Array, by_spell: bool) -> tuple[Joined, Array]:
     """Link the rows of a spell, or a patient's that touch or overlap. Also, which are mere repeats."""
-    came = spans.came
-    went = np.nan_to_num(spans.went, nan=np.inf)
+    first, last, repeat = np.ones(len(owner), bool), np.arange(len(owner)), np.zeros(len(owner), bool)
+    rows = np.flatnonzero(np.bincount(owner)[owner] > 1 if by_spell else _may_touch(spans, owner))
+    if len(rows):
+        among, repeat[rows] = _link_rows(spans.came[rows], spans.went[rows], owner[rows], by_spell)
+        first[rows], last[rows] = among.first, rows[among.last]
+    return Joined(first, last), repeat
+
+
+def _link_rows(came: Array, discharge: Array, owner: Array, by_spell: bool) -> tuple[Joined, Array]:
+    went = np.nan_to_num(discharge, nan=np.inf)
     order = np.lexsort((went, came, owner))
     same_owner = np.append(False, np.diff(owner[order]) == 0)
     # A record that was never closed does not take in the patient's later stays.
-    reach = pd.Series(np.fmax(came, spans.went)[order]).groupby(owner[order]).cummax().shift().to_numpy()
+    reach = pd.Series(np.fmax(came, discharge)[order]).groupby(owner[order]).cummax().shift().to_numpy()
     continues = same_owner & (by_spell | (came[order] <= reach))
     repeat = continues & (came[order] == np.roll(came[order], 1)) & (went[order] == np.roll(went[order], 1))
     stay = np.cumsum(~continues) - 1
@@ -154,7 +193,8 @@ def join_undated(
 
 def _repeats_beyond_chance(patients: Array, los: Array) -> bool:
     """Whether a patient's rows nearly always have one length, where different patients' seldom do."""
-    order = np.argsort(patients, kind="stable")
+    # As a stable argsort, in a fifth of the time.
+    order = np.sort(patients * len(los) + np.arange(len(los))) % len(los)
     same_patient = np.diff(patients[order]) == 0
     same_length = np.diff(los[order]) == 0
     if same_patient.sum() < 5 or same_patient.all():

@@ -73,8 +73,8 @@ def _first_filled(columns: Sequence[pa.Array], rows: Array) -> pa.Array:
     return leads
 
 
-def _as_lists(columns: Sequence[pa.Array], rows: Array) -> list[Row]:
-    return list(zip(*(column.take(rows).to_pylist() for column in columns), strict=True))
+def _as_lists(columns: Sequence[pa.Array], rows: slice) -> list[Row]:
+    return list(zip(*(column[rows].to_pylist() for column in columns), strict=True))
 
 
 class Body:
@@ -104,9 +104,10 @@ class Body:
             chunks.append(data[position])
         self.sample.add(data)
         if len(self.head) < HEAD_ROWS:
-            self.head += _as_lists(columns, np.array(rows[: HEAD_ROWS - len(self.head)], int))
-        last = np.array(rows[-NOTE_ROWS:], int)
-        self.foot = [*self.foot, *zip(last + self.count, _as_lists(columns, last), strict=True)][-NOTE_ROWS:]
+            self.head += _as_lists(data, slice(HEAD_ROWS - len(self.head)))
+        last = slice(-NOTE_ROWS, None)
+        positions = [self.count + row for row in rows[last]]
+        self.foot = [*self.foot, *zip(positions, _as_lists(data, last), strict=True)][last]
         self.count += size
         if self.count > MAX_ROWS:
             raise too_many_rows(self.file)

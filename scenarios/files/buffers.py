@@ -36,6 +36,18 @@ def swapped(texts: pa.Array, old: str, new: str) -> pa.Array:
     return pa.Array.from_buffers(texts.type, len(texts), buffers, offset=texts.offset)
 
 
+def cut_before_times(texts: pa.Array) -> pa.Array:
+    """Two cells for each: what comes before a time such as ` 14:30` or `T9:05`, and the rest, if any."""
+    bounds, data = _offsets_and_bytes(texts)
+    own = data[bounds[0] : bounds[-1]]
+    gaps = bounds[0] + np.flatnonzero((own == ord(" ")) | (own == ord("T")))
+    second, third = (data.take(gaps + ahead, mode="clip") for ahead in (2, 3))
+    gaps = gaps[(second == ord(":")) | (third == ord(":")) | (third == ord("."))]
+    halves = np.repeat(bounds, 2)[1:]
+    halves[2 * np.searchsorted(bounds, gaps, "right") - 1] = gaps
+    return pa.Array.from_buffers(texts.type, 2 * len(texts), [None, pa.py_buffer(halves), pa.py_buffer(data)])
+
+
 def lengths(texts: pa.Array) -> Array:
     """Each cell's length in bytes."""
     return np.diff(_offsets_and_bytes(texts)[0])

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from estimators.core.tables import SPREADSHEET_ERROR, ColumnError
-from scenarios.files.buffers import holds, swapped
+from scenarios.files.buffers import all_digits, holds, lengths, swapped
 from scenarios.files.numbers import SpeltNumbers, matches, spelt_durations, spelt_numbers
 from scenarios.files.sheet import SPACE
 from sim.core.errors import Option, listing
@@ -92,6 +92,8 @@ class Cells:
     decimal: str | None = None
     """The decimal mark that the user stated."""
     usual_decimal: str | None = "."
+    part: tuple[Array, pa.Array] | None = None
+    """The `codes` and `spellings`, if they are those of a part of each cell. Messages describe the whole."""
 
     def refuse(self, bad: Array, problem: str, remedy: str) -> None:
         """Raise if any row is `bad`. `{}` in the problem becomes a description of those cells."""
@@ -121,9 +123,12 @@ class Cells:
         return pc.if_else(pc.is_in(pc.utf8_lower(texts), missing), None, texts)
 
     @cached_property
+    def _as_stored(self) -> tuple[Array, pa.Array]:
+        return distinct(self.values)
+
+    @cached_property
     def _distinct(self) -> tuple[Array, pa.Array]:
-        codes, texts = distinct(self.values)
-        return codes, self.clean(texts)
+        return self.part or (self._as_stored[0], self.clean(self._as_stored[1]))
 
     @property
     def codes(self) -> Array:
@@ -153,15 +158,22 @@ class Cells:
         """Which rows hold nothing."""
         return np.asarray(np.asarray(self.spellings.is_null())[self.codes])
 
-    def _categorical(self, texts: pa.Array) -> pd.Categorical:
+    def _names(self, texts: pa.Array) -> tuple[Array, pa.Array]:
+        """Given a text for each of the `spellings`: its position among the distinct ones, and those."""
         errors = matches(texts, SPREADSHEET_ERROR)
         self.refuse_spellings(errors, "holds a spreadsheet's error ({}).", "Correct it.")
+        if self.is_text and not pc.not_equal(texts, self._as_stored[1]).true_count:
+            # They are distinct already, and there may be millions.
+            given = np.asarray(texts.is_valid())
+            return np.where(given, np.cumsum(given, dtype=np.int32) - 1, -1), texts.drop_null()
         encoded = pc.dictionary_encode(texts)
-        names = pd.Index(encoded.dictionary.to_pandas())
-        return recoded(self.codes, np.asarray(encoded.indices.fill_null(-1)), names)
+        return np.asarray(encoded.indices.fill_null(-1)), encoded.dictionary
 
-    def text(self, *, ids: bool = False) -> pd.Categorical:
-        """Codes, or with `ids` ids, as they are written."""
+    def _categorical(self, texts: pa.Array) -> pd.Categorical:
+        to, names = self._names(texts)
+        return recoded(self.codes, to, pd.Index(names.to_pandas()))
+
+    def _as_written(self, ids: bool) -> pa.Array:
         texts = self.spellings
         rounded = matches(texts, r"^\d([.,]\d+)?[eE]\+\d\d$")
         self.refuse_spellings(rounded, "has lost digits ({}).", "Export it again, with the column as text.")
@@ -169,11 +181,25 @@ class Cells:
         whole = matches(texts, r"^\d+\.0$")
         if whole.any() and (ids or whole.sum() == len(texts) - texts.null_count):
             texts = pc.replace_substring_regex(texts, r"^(\d+)\.0$", r"\1")
-        return self._categorical(texts)
+        return texts
+
+    def text(self, *, ids: bool = False) -> pd.Categorical:
+        """Codes, or with `ids` ids, as they are written."""
+        return self._categorical(self._as_written(ids))
 
     def ids(self) -> pd.Categorical:
         """Ids, of which none is missing for being 999."""
         return replace(self, missing=()).text(ids=True)
+
+    def id_codes(self) -> Array:
+        """The codes of `ids` without their names, which pandas would make into millions of objects."""
+        chunks = self.values.chunks
+        if self.is_text and all(all_digits(chunk) and lengths(chunk).max() <= 17 for chunk in chunks):
+            # Numbers are told apart in a third of the time and memory. Their widths keep 007 from 7.
+            keys = [np.asarray(chunk.cast(pa.int64())) * 32 + lengths(chunk) for chunk in chunks]
+            return np.asarray(pd.factorize(np.concatenate([np.zeros(0, np.int64), *keys]))[0])
+        cells = replace(self, missing=())
+        return np.asarray(cells._names(cells._as_written(ids=True))[0][cells.codes])
 
     def labels(self) -> pd.Categorical:
         """Names of groups."""

@@ -1,7 +1,9 @@
 """Dates, however they are spelt. Arrow and pandas parse them; the order of day and month is never guessed."""
 
 import datetime
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scenarios.files.buffers import lengths
+from scenarios.files.buffers import cut_before_times, holds, lengths
 from scenarios.files.cells import Cells, distinct
 from scenarios.files.numbers import matches
 from scenarios.files.times import FIRST_YEAR, LAST_YEAR, Times, day_number
@@ -215,6 +217,27 @@ def _iso_timestamps(cells: Cells) -> Times | None:
     return Times(written, True, True, 0.0 if True in zones else np.nan, int(placeholder.sum()))
 
 
+def _dates_and_times(cells: Cells) -> tuple[Cells, Cells] | None:
+    """The cells' dates, and their times of day. Each has few spellings, where whole cells have millions."""
+    if not cells.is_text or any(re.search(r"\d[:.]\d", text) for text in cells.missing):
+        return None
+    if not any(holds(chunk, ":") or holds(chunk, " ") for chunk in cells.values.chunks):
+        return None
+    codes, texts = distinct(pa.chunked_array(map(cut_before_times, cells.values.chunks), pa.string()))
+    (date_codes, dates), (time_codes, times) = (
+        distinct(pa.chunked_array([pa.DictionaryArray.from_arrays(codes[half::2], texts)])) for half in (0, 1)
+    )
+    dates = cells.clean(dates)
+    is_cut_wrongly = (
+        matches(pc.struct_field(_split(dates), "time"), ".").any()
+        or matches(pc.struct_field(_split(times), "date"), ".").any()
+        or (np.asarray(dates.is_null())[date_codes] & matches(times, ".")[time_codes]).any()
+    )
+    if is_cut_wrongly:
+        return None
+    return replace(cells, part=(date_codes, dates)), replace(cells, part=(time_codes, times))
+
+
 def _times_of_day(cells: Cells, parts: pa.StructArray) -> tuple[Array, Array] | None:
     """Each spelling's time of day, and its offset from UTC, both in days; None if there are no times."""
     codes, texts = _distinct_part(parts, "time")
@@ -284,6 +307,7 @@ def read_dates(
     timestamps = _iso_timestamps(cells)
     if timestamps is not None:
         return timestamps
+    cells, times = _dates_and_times(cells) or (cells, cells)
     parts = _split(cells.spellings)
     codes, dates = _distinct_part(parts, "date")
     readings = _Readings.of(dates)
@@ -300,8 +324,10 @@ def read_dates(
         )
     placeholder &= matches(cells.spellings, "[1-9]")
     placeholders = int(placeholder[cells.codes].sum()) if placeholder.any() else 0
-    clocks = _times_of_day(cells, parts)
+    clocks = _times_of_day(times, parts if times is cells else _split(times.spellings))
     if clocks is None:
         return Times(days[cells.codes], True, placeholders=placeholders)
     time_of_day, offset = clocks
-    return Times(days + time_of_day, True, True, offset, placeholders).take(cells.codes)
+    written = days[cells.codes]
+    written += time_of_day[times.codes]
+    return Times(written, True, True, np.nan if np.isnan(offset).all() else offset[times.codes], placeholders)

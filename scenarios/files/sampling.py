@@ -27,8 +27,8 @@ class EvenSample:
         while self._count + size > MOST_ROWS * self._step:
             # An even step would see only one half of rows that come in pairs.
             self._step *= 3
-        on_step = np.arange(-self._count % self._step, size, self._step)
-        rows = np.union1d(on_step, np.arange(max(size - LAST_ROWS, 0), size))
+        foot = max(size - LAST_ROWS, 0)
+        rows = np.append(np.arange(-self._count % self._step, foot, self._step), np.arange(foot, size))
         self._batches.append(pa.record_batch(list(columns), names=[""] * len(columns)).take(rows))
         self._positions.append(rows + self._count)
         self._count += size

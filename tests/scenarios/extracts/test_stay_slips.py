@@ -291,6 +291,41 @@ def test_a_date_without_its_quotes_is_no_sum(refusal, where):
     assert "in quotes" in refusal(DATED, where=where).remedy
 
 
+@pytest.mark.parametrize("prefix", ["", "P"])
+def test_a_large_extract_that_stands_twice(stays, prefix):
+    once = pd.concat([DATED] * 200, ignore_index=True)
+    once["patient"] = [f"{prefix}{number}" for number in range(len(once))]
+    read = stays(pd.concat([once, once]), columns="id=patient")
+    assert list(read.frame["los"]) == list(LOS) * 200
+
+
+@pytest.mark.parametrize(
+    ("ids", "expected"),
+    [
+        (["7", "007", "7", "0", "00"], [0, 1, 0, 2, 3]),
+        (["a", "", "b", "a", "NA"], [0, 2, 1, 0, 3]),
+        (["7", " 7", "7.0", "8", "'8"], [0, 0, 0, 1, 1]),
+    ],
+)
+def test_which_ids_are_one_patient(stays, ids, expected):
+    assert list(stays(pd.DataFrame({"id": ids, "los": [1, 2, 3, 4, 5]})).frame["id"]) == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_joined_episodes_are_the_unbroken_runs_of_each_patients_nights(stays, seed):
+    rng = np.random.default_rng(seed)
+    came = rng.integers(60, size=N)
+    frame = pd.DataFrame({"id": rng.integers(N // 3, size=N), "admission": came})
+    frame["discharge"] = came + rng.integers(1, 9, size=N)
+    expected = []
+    for _, own in frame.groupby("id"):
+        nights = ["."] * 70
+        for first, last in zip(own["admission"], own["discharge"], strict=True):
+            nights[first:last] = "x" * (last - first)
+        expected += [len(run) for run in "".join(nights).split(".") if run]
+    assert sorted(stays(frame, episodes="join", suspect_rows="keep").frame["los"]) == sorted(expected)
+
+
 def test_records_that_were_never_closed(refusal):
     oldest = np.argsort(CAME)[:10]
     assert refusal(changed(DATED, oldest, discharge=None)).lines == sorted(oldest + 2)

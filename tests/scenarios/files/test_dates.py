@@ -65,6 +65,36 @@ def test_any_dates_are_read_rightly_or_not_at_all(tmp_path_factory, days, spelli
         assert dates(folder, *cells) == list(map(str, days))
 
 
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%d/%m/%Y %H:%M",
+        "%m/%d/%Y %I:%M:%S %p",
+        "%d %b %Y, %H.%M",
+        "%Y-%m-%dT%H:%M+01:00",
+        '="%d.%m.%Y %H:%M"',
+    ],
+)
+def test_a_long_column_of_dates_with_times(tmp_path, spelling):
+    moments = pd.date_range("2008-01-01", periods=70_000, freq="37min")
+    cells, expected = list(moments.strftime(spelling)), [str(at).removesuffix(" 00:00:00") for at in moments]
+    cells[5], cells[-1], expected[5], expected[-1] = "NULL", "", None, None
+    assert dates(tmp_path, *cells) == expected
+
+
+@pytest.mark.parametrize("cell", [" 14:30", "NA 14:30", "15/03/2008 14:30 or so", "15/03/2008 25:61"])
+def test_half_a_date_and_time_is_refused_at_its_line(tmp_path, cell):
+    with pytest.raises(InputError) as caught:
+        dates(tmp_path, "14/03/2008 9:15", cell, "16/03/2008 10:00")
+    assert caught.value.lines == [3]
+
+
+def test_a_date_and_time_may_be_named_as_missing(tmp_path):
+    cells = ["14/03/2008 9:15", "31/12/2020 23:59", "31/12/2020 23:58"]
+    expected = ["2008-03-14 09:15:00", None, "2020-12-31 23:58:00"]
+    assert dates(tmp_path, *cells, missing="31/12/2020 23:59") == expected
+
+
 def test_the_option_settles_day_and_month(tmp_path):
     assert dates(tmp_path, "01/02/2024", "01/02/24", dates="day_first") == ["2024-02-01"] * 2
     assert dates(tmp_path, "01/02/2024", dates="month_first") == ["2024-01-02"]
