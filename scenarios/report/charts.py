@@ -173,3 +173,5 @@ class Chart:
     _: KW_ONLY
     height: float = 3.0
     legend: Literal["inside", "above"] = "inside"
+    wide: bool = False
+    """Whether it takes the page's whole width."""

@@ -14,6 +14,7 @@ from scenarios.report.numbers import cell
 from scenarios.report.outcome import Figure, Grid, Outcome
 
 INCHES_ALONE, INCHES_BESIDE_OTHERS = 5.6, 3.9
+INCHES_WIDE = 9.6
 
 ChartElement = Callable[[Chart, int], Markup]
 """Gives a chart's HTML, from the chart and the number of panels in its figure."""
@@ -25,7 +26,7 @@ def drawn_chart(chart: Chart, panels: int) -> Markup:
     from scenarios.report import drawing
 
     width = INCHES_ALONE if panels == 1 else INCHES_BESIDE_OTHERS
-    return Markup(drawing.svg(chart, width))
+    return Markup(drawing.svg(chart, INCHES_WIDE if chart.wide else width))
 
 
 def _render(template: str, outcome: Outcome, chart_element: ChartElement, **values: Any) -> str:

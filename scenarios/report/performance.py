@@ -153,7 +153,7 @@ def nested_loop_chart(
     for depth, factor in enumerate(factors, 1):
         floor = lowest - band * depth
         heights = floor + 0.35 * band * steps(codes[factor]) / max(codes[factor].max(), 1)
-        names = textwrap.shorten(f"{factor}: {', '.join(map(str, points[factor].unique()))}", 70)
+        names = textwrap.shorten(f"{factor}: {', '.join(map(str, points[factor].unique()))}", 120)
         marks += [
             Line(edges, heights, steps=True, width=0.8, colour=GREY),
             Text(0, floor + 0.6 * band, names, align="left"),
@@ -162,7 +162,7 @@ def nested_loop_chart(
         _axis_label(measure), ticks={tick: number(tick, ".3g") for tick in _round_ticks(lowest, highest)}
     )
     x = Axis("Settings", ticks={}, grid=False)
-    return Chart(title, x, y, marks, height=2.6 + 0.35 * len(factors), legend="above")
+    return Chart(title, x, y, marks, height=2.6 + 0.4 * len(factors), legend="above", wide=True)
 
 
 def _round_ticks(lowest: float, highest: float) -> Array:

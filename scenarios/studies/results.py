@@ -36,6 +36,15 @@ class ExperimentResults:
         """One measure's rows: one for each setting, estimand and method, which line up with any other's."""
         return self.measures[self.measures["measure"] == measure].reset_index(drop=True)
 
+    def varying(self) -> pd.DataFrame:
+        """The measures, less those of estimands that have no truth and never vary, unless none does."""
+        means = self.of("mean").assign(spread=self.of("empirical_se")["estimate"])
+        found = means.groupby("estimand").agg({"truth": "count", "estimate": "nunique", "spread": "max"})
+        same = (found["truth"] == 0) & (found["estimate"] == 1) & ~(found["spread"] > 0)
+        if same.all():
+            return self.measures
+        return self.measures[~self.measures["estimand"].isin(same.index[same])]
+
     def beside(self, table: pd.DataFrame, row: pd.Series) -> pd.DataFrame:
         """The rows of `table` with the same setting and estimand as `row`."""
         keys = [*self.factors, "estimand"]

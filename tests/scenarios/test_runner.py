@@ -2,18 +2,21 @@ import errno
 import gc
 import os
 import re
+import shutil
 import socket
+import subprocess
 import threading
 import time
 from collections import deque
 from dataclasses import replace
 
+import dask
 import numpy as np
 import pandas as pd
 import psutil
 import pyarrow.parquet as pq
 import pytest
-from distributed import LocalCluster
+from distributed import LocalCluster, Security
 from scipy import stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -276,6 +279,38 @@ def test_a_port_that_listens_and_never_answers_gets_a_message(monkeypatch):
     monkeypatch.setattr(workers, "CONNECT_GRACE", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(InputError, match="No Dask sched"):
         replicate(draw, 2, workers=None, scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+
+
+def certificate(folder, name):
+    """Dask's settings for a self-signed certificate, which is its own authority."""
+    cert, key = str(folder / f"{name}.pem"), str(folder / f"{name}.key")
+    new_key = "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-keyout", key
+    command = ["openssl", "req", "-x509", *new_key, "-out", cert, "-subj", f"/CN={name}"]
+    subprocess.run(command, check=True, capture_output=True)
+    roles = {role: {"cert": cert, "key": key} for role in ("scheduler", "worker", "client")}
+    return {"distributed.comm.tls.ca-file": cert} | {
+        f"distributed.comm.tls.{role}": roles[role] for role in roles
+    }
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl, to make certificates")
+def test_a_cluster_behind_tls_serves_only_its_own_certificate(tmp_path, monkeypatch):
+    def task(streams):
+        return {"x": streams("x").random()}
+
+    private = {"host": "127.0.0.1", "protocol": "tls://", "dashboard_address": "127.0.0.1:0"}
+    with (
+        dask.config.set(certificate(tmp_path, "ours")),
+        LocalCluster(
+            n_workers=1, threads_per_worker=1, processes=False, security=Security(), **private
+        ) as tls,
+    ):
+        where = {"workers": None, "scheduler": tls.scheduler_address}
+        assert tls.scheduler_address.startswith("tls://")
+        pd.testing.assert_frame_equal(replicate(task, 3, **where).rows, replicate(task, 3).rows)
+        monkeypatch.setattr(workers, "CONNECT", 0.5)
+        with dask.config.set(certificate(tmp_path, "other")), pytest.raises(InputError, match="No TLS"):
+            replicate(task, 3, **where)
 
 
 @pytest.fixture(scope="module")

@@ -316,6 +316,41 @@ def test_a_capacity_scenario_as_the_base_meets_erlangs_formula():
     assert (abs(means["estimate"] - means["truth"]) < 4 * means["mcse"]).all()
 
 
+def test_a_capacity_base_leaves_out_what_is_undefined_and_draws_what_varies():
+    ward = {"kind": "capacity", "days": 200, "warm_up": 0, "arrivals": {"all": {"rate": 1, "to": "w"}}}
+    ward["wards"] = {"w": {"beds": 2, "queue_limit": 0, "stay": {"exponential": {"mean": 2}}}}
+    outcome = run(Study(base=ward, replications=3))
+    assert not outcome.warnings
+    assert {"w: mean_wait", "w: mean_wait_if_waiting"} & set(outcome.results["estimand"]) == {"w: mean_wait"}
+    blocks = outcome.sections[-1].blocks
+    drawn = [block.charts[0].title.split(": ")[1] for block in blocks if hasattr(block, "charts")]
+    assert drawn[:3] == ["p_delay", "occupancy", "p_turned_away"]
+
+
+def test_a_hospital_scenario_as_the_base():
+    model = {"arrivals": {"all": {"rate": 4, "to": "w"}}}
+    model["wards"] = {"w": {"beds": "unlimited", "stay": {"exponential": {"mean": 2}}}}
+    base = {"kind": "hospital", "model": model, "days": 150, "warm_up": 20}
+    methods = {"steady": {"fit": {"drift": False}}}
+    keys = {"grid": {"model.arrivals.all.rate": [4, 8]}, "methods": methods, "checks": ["steady"]}
+    outcome = run(Study(base=base, replications=6, estimands=["rate[all]", "mean_stay[w]"], **keys))
+    means = outcome.results.query("measure == 'mean'")
+    assert list(means["truth"]) == pytest.approx([4, 2, 8, 2])
+    # Four standard errors of six means of 600 or more Poisson arrivals, or exponential stays.
+    assert list(means["estimate"]) == pytest.approx([4, 2, 8, 2], rel=4 / (6 * 600) ** 0.5)
+    assert outcome.passed
+
+
+def test_a_warning_of_failures_names_the_estimand_if_there_are_several():
+    def partial(x):
+        return {"a": x.mean(), "b": x.mean() if x[0] > 1 else np.nan}
+
+    assert (
+        "“m” gave no estimate of b in"
+        in run(study(truth={"a": 1, "b": 1}, methods={"m": partial})).warnings[0]
+    )
+
+
 @pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R")
 def test_the_recipe_for_a_method_in_r():
     page = (Path(__file__).parents[2] / "docs" / "studies.md").read_text("utf-8")

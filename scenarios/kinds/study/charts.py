@@ -44,7 +44,7 @@ def is_large(results: ExperimentResults) -> bool:
 def loops(results: ExperimentResults) -> Iterator[tuple[str, dict[str, object], list[Chart]]]:
     """Nested-loop plots, after their estimand. As they show every setting, no factor's level is fixed."""
     factors = list(_varied_factors(results))
-    for estimand, rows in results.measures.groupby("estimand", sort=False):
+    for estimand, rows in results.varying().groupby("estimand", sort=False):
         charts = [
             nested_loop_chart(rows, measure, factors, f"{estimand}: {LABELS[measure]}", results.level)
             for measure in _measures_to_draw(rows)
@@ -56,7 +56,7 @@ def overviews(results: ExperimentResults) -> Iterator[tuple[str, dict[str, objec
     """Trends along one factor, or else lollipops, after their estimand and the other factors' levels."""
     along = _factor_with_most_levels(results)
     others = [factor for factor in results.factors if factor != along]
-    for (estimand, *labels), rows in results.measures.groupby(["estimand", *others], sort=False):
+    for (estimand, *labels), rows in results.varying().groupby(["estimand", *others], sort=False):
         charts = []
         for measure in _measures_to_draw(rows):
             title = f"{estimand}: {LABELS[measure]}"

@@ -118,15 +118,13 @@ def _rejections_headline(results: ExperimentResults) -> _StudyHeadline:
 
 def _means_headline(results: ExperimentResults) -> _StudyHeadline:
     """With no truth, the methods' mean estimates of the first estimand, or else their rejection rates."""
-    means = results.of("mean").dropna(subset="estimate")
+    means = results.varying().query("measure == 'mean'").dropna(subset="estimate")
     if means.empty:
         return _rejections_headline(results)
     first = means.iloc[0]
     each = [prose("mean_of", row=row) for row in results.beside(means, first).itertuples()]
     sentence = prose("means", estimand=first["estimand"], setting=_setting_of(results, first), each=each)
-    key_figure = KeyFigure(
-        f"Mean {first['estimand']}", number(first["estimate"], ".3g"), str(first["method"])
-    )
+    key_figure = KeyFigure(f"Mean {first['estimand']}", number(first["estimate"]), str(first["method"]))
     return _StudyHeadline(
         sentence, prose("means_brief", estimand=first["estimand"], each=each), [key_figure], first
     )
@@ -174,7 +172,7 @@ def _figures(results: ExperimentResults, worst: pd.Series) -> Iterator[str | Fig
     )
     for estimand, labels, panels in overviews[:MAX_FIGURES]:
         if looped:
-            yield from (Figure(prose("loop_caption", estimand=estimand), [panel]) for panel in panels)
+            yield Figure(prose("loop_caption", estimand=estimand), panels)
         else:
             yield Figure(prose("overview_caption", estimand=estimand, setting=describe(labels)), panels)
     if len(overviews) > MAX_FIGURES:
@@ -219,7 +217,7 @@ def provenance_warnings(made_by: Sequence[Software], unsure: Sequence[str]) -> l
     return [prose("as_stored", makers=others, unsure=unsure, option=Option("overwrite", True))]
 
 
-def _tables(results: ExperimentResults) -> Iterator[Grid]:
+def _tables(results: ExperimentResults) -> Iterator[str | Grid]:
     keys = [*results.factors, "estimand", "method"]
     table_rows = results.measures.groupby(keys, sort=False)
     shown = results.measures[table_rows.ngroup() < MAX_ROWS]
@@ -228,6 +226,7 @@ def _tables(results: ExperimentResults) -> Iterator[Grid]:
     main = (*main, *_own_measures(shown))
     yield performance_grid(f"Performance{cut}.", shown, keys, main, table_rows.ngroups > MAX_UNFOLDED_ROWS)
     yield performance_grid(f"Further measures{cut}.", shown, keys, FURTHER, folded=True)
+    yield prose("paper_files")
     if len(results.timings):
         timings = results.timings.drop(columns="mcse").rename(
             columns={"method": "Method", "seconds": "Seconds"}
@@ -260,8 +259,11 @@ def outcome_of(
             sections.append(Section("Results", blocks))
             answers.append(headline.sentence)
             key_figures.extend(headline.key_figures)
+        several = results.measures["estimand"].nunique() > 1
         for row in results.frequent_failures():
-            warnings.append(prose("often_failed", row=row, setting=_setting_of(results, row)))
+            warnings.append(
+                prose("often_failed", row=row, setting=_setting_of(results, row), several=several)
+            )
         for method, (low, high) in results.unread_intervals.items():
             warnings.append(prose("unread_interval", method=method, low=low, high=high))
 

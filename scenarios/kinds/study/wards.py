@@ -14,6 +14,9 @@ from scenarios.planning.result import Result
 from scenarios.planning.what_ifs import BASE
 from sim.core.streams import Streams
 
+LEADING = ("p_delay", "occupancy", "mean_wait", "p_turned_away", "p_overflow")
+"""The measures that come first, as a report draws only its first estimands."""
+
 
 @dataclass(frozen=True)
 class CapacityBase:
@@ -38,7 +41,8 @@ class CapacityBase:
 
     def estimate(self, tables: Mapping[str, pd.DataFrame], streams: Streams) -> pd.DataFrame:
         """The measures need more than the tables show, so the same replication is simulated again."""
-        return pd.DataFrame({"estimate": _measures(self._one_replication(streams))})
+        # One that is never defined, as the wait of those who wait where nobody does, is then no failure.
+        return pd.DataFrame({"estimate": _measures(self._one_replication(streams))}).dropna()
 
     def _one_replication(self, streams: Streams) -> Result:
         result = Result(BASE, self.run, controlled=False)
@@ -52,4 +56,7 @@ class CapacityBase:
 def _measures(result: Result) -> dict[str, float]:
     with np.errstate(all="ignore"):
         whole = {key: each for key, each in result.estimates.items() if not (key.group or key.window)}
-    return {f"{key.ward}: {key.measure}": float(estimate.value) for key, estimate in whole.items()}
+    keys = sorted(
+        whole, key=lambda key: LEADING.index(key.measure) if key.measure in LEADING else len(LEADING)
+    )
+    return {f"{key.ward}: {key.measure}": float(whole[key].value) for key in keys}
