@@ -57,8 +57,9 @@ def shortfall(counts: Array, exposure: Array) -> Shortfall | None:
     exposure: what each month's count should be proportional to.
     """
     counts = np.where(exposure > 0, counts, 0)
-    most = min(len(counts) - MIN_REFERENCE_MONTHS, MAX_LATE_MONTHS)
-    evidence = [0, *(_evidence(counts, exposure, months) for months in range(1, most + 1))]
+    most = len(counts) - MIN_REFERENCE_MONTHS
+    tried = range(1, min(most, MAX_LATE_MONTHS) + 1)
+    evidence = [0, *(_evidence(counts, exposure, months) for months in tried)]
     months = int(np.argmax(evidence))
     if evidence[months] <= CRITICAL_Z**2:
         return None
@@ -74,7 +75,7 @@ def shortfall(counts: Array, exposure: Array) -> Shortfall | None:
 
 def shortfall_before(end: float, times: Array, entry: Array, exit: Array) -> Shortfall | None:
     """The `shortfall` of events at `times`, up to `end`, among people followed from `entry` to `exit`."""
-    months = int(min((end - times.min(initial=end)) // MONTH, MAX_LATE_MONTHS + REFERENCE_MONTHS))
+    months = int(min((end - times.min(initial=end)) // MONTH, MAX_LATE_MONTHS + 2 * REFERENCE_MONTHS))
     if months <= MIN_REFERENCE_MONTHS:
         return None
     counts, edges = np.histogram(times, months, (end - months * MONTH, end))

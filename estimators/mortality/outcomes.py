@@ -107,7 +107,7 @@ class OutcomeRecords:
         if self.shortfall(outcome) and end > self.last_complete_day(outcome) + MONTH + 1:
             raise InputError(
                 f"{self.about_shortfall(outcome)} The target period runs until "
-                f"{day_text(self.clock, end)}, and its risks would be too low.",
+                f"{day_text(self.clock, end)}, and would show too few of them.",
                 f"Give {earlier}. If the fall is real, give the last day as {Option('complete_until')}.",
             )
 

@@ -98,6 +98,15 @@ def test_the_default_year_is_one_whose_deaths_are_reported(mean_delay):
     assert data_set().index_time == END - 365
 
 
+def test_deaths_that_stop_over_two_years_before_the_end_are_traced_to_where_they_stop():
+    people = insured()[1]
+    unknown = people["death"] > END - 26 * MONTH
+    people = people.assign(exit=people["exit"].mask(unknown, END), death=people["death"].mask(unknown))
+    data = data_set(people, horizon=180)
+    assert data.index_time + 180 <= END - 26 * MONTH
+    assert_rate(data, 1 - np.exp(-DEATH_RATE * 180 / 365))
+
+
 def test_a_year_with_unreported_deaths_is_refused_unless_they_are_said_to_be_complete():
     with pytest.raises(InputError, match=r"rate of deaths is \d+% of what it was.*complete_until"):
         data_set(unreported(120), index_time=END - 365)
