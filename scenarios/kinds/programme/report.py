@@ -20,7 +20,7 @@ MEASURES = {
     "bed_days": "Bed-days",
     "deaths": "Deaths",
     "cost": "Cost of claims",
-    "net_cost": "Cost with the programme's",
+    "net_cost": "Net cost",
 }
 COSTS = (MEASURES["cost"], MEASURES["net_cost"])
 QUANTITIES = {
@@ -102,7 +102,11 @@ def outcome(
     rates = _of_measure(effects.before_and_after, "admissions").xs(policy, level="policy")
     admissions = _of_measure(changes, "admissions")
     figures = [
-        KeyFigure(MEASURES[row.Index], numbers.number(row.estimate), numbers.span(row.low, row.high))
+        KeyFigure(
+            f"Change in {MEASURES[row.Index].lower()}",
+            f"{'+' if row.estimate > 0 else ''}{numbers.number(row.estimate)}",
+            numbers.span(row.low, row.high),
+        )
         for row in changes.loc[policy].itertuples()
         if row.Index in MEASURES and row.Index != "cost"
     ]
