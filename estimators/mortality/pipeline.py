@@ -1,6 +1,6 @@
 """One run of the pipeline: undersample, select features, tune each learner, and calibrate it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,7 +23,12 @@ from sim.core.streams import Streams
 
 # Others beyond this many for each case add next to nothing to a comparison of the two.
 OTHERS_PER_CASE = 4
+# The precision of a prior that leaves a coefficient where it is.
+FIXED = 1e9
 STAGES = ("shortlist", "kinds", "codes")
+
+Slopes = Mapping[str, Sequence[float]]
+"""By learner, the slope of its calibration in each run of a cross-validation."""
 
 
 def undersample(outcome: Array, among: Array, ratio: int, rng: np.random.Generator) -> Array:
@@ -32,14 +37,22 @@ def undersample(outcome: Array, among: Array, ratio: int, rng: np.random.Generat
     return np.sort(np.concatenate([rare, rng.permutation(common)[: ratio * len(rare)]]))
 
 
-def calibrate(scores: Array, people: PeopleAtRisk, rate: float) -> tuple[float, float]:
-    """The intercept and slope that turn scores into log-odds of the outcome, where a share `rate` have it."""
+def calibrate(
+    scores: Array, people: PeopleAtRisk, rate: float, other_slopes: Sequence[float] = ()
+) -> tuple[float, float]:
+    """The intercept and slope that turn scores into log-odds of the outcome, where a share `rate` have it.
+
+    other_slopes: those of like runs. The slope is the mean of all, since a few dozen cases make a poor one.
+    """
     own_rate = people.rate()
     weights = people.weights * np.where(people.outcome, rate / own_rate, (1 - rate) / (1 - own_rate))
     # The slope stays positive, so that calibration never changes who ranks above whom.
     rising = Bounds(low=np.array([-np.inf, 0.01]))
     centre = scores.mean()
     (level, slope), _ = logistic(scores - centre, people.outcome, weights, np.ones(1), 1.0, rising)
+    if len(other_slopes):
+        slope = np.mean([slope, *other_slopes])
+        (level, _), _ = logistic(scores - centre, people.outcome, weights, np.array([slope]), FIXED)
     return float(level - slope * centre), float(slope)
 
 
@@ -121,7 +134,9 @@ class Pipeline:
     options: Training
     use_everyone: bool
 
-    def run(self, training: Array, validation: Array, streams: Streams) -> PipelineRun:
+    def run(
+        self, training: Array, validation: Array, streams: Streams, slopes: Slopes | None = None
+    ) -> PipelineRun:
         """Select and train on the people at the positions `training`; tune and calibrate on `validation`."""
         people = self.data.people
         ratio = OTHERS_PER_CASE if self.use_everyone else 1
@@ -144,7 +159,8 @@ class Pipeline:
             name = learners.name_of(learner)
             rng = streams("search", name)
             trained, search = learners.tune(learner, training_rows, tuning_rows, self.options.search, rng)
-            line = calibrate(trained.scorer.score(x[validation]), people.take(validation), rate)
+            scores = trained.scorer.score(x[validation])
+            line = calibrate(scores, people.take(validation), rate, slopes[name] if slopes else ())
             if self.use_everyone:
                 # With the same settings and the same share of cases, the scores keep their scale.
                 trained = learners.train(learner, all_rows, trained.settings, int(rng.integers(2**31)))

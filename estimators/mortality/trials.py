@@ -14,7 +14,7 @@ from estimators.mortality.drift import ScoredClaims, TrainingSummary
 from estimators.mortality.learners import Learner, importance_shares
 from estimators.mortality.metrics import Predictions, logistic
 from estimators.mortality.options import PAPER_SPLIT, YEAR, Training
-from estimators.mortality.pipeline import OTHERS_PER_CASE, Pipeline, PipelineRun, undersample
+from estimators.mortality.pipeline import OTHERS_PER_CASE, Pipeline, PipelineRun, Slopes, undersample
 from estimators.mortality.predictor import RiskPredictor
 from estimators.mortality.result import LaterYear, MortalityFit
 from estimators.mortality.scorers import ClassifierScorer
@@ -116,11 +116,12 @@ def _check_split(data: DataSet) -> None:
 
 def _cross_validate(
     pipeline: Pipeline, folds: int, streams: Streams, on_fold: Callable[[], object]
-) -> dict[str, Predictions]:
-    """Everyone's risk from a run of the whole pipeline that saw nobody of their fold."""
+) -> tuple[dict[str, Predictions], Slopes]:
+    """Everyone's risk from a run of the whole pipeline that saw nobody of their fold; and the slopes."""
     people = pipeline.data.people
     fold_of = deal([people.outcome], np.ones(folds).tolist(), streams("folds"))
     risks: dict[str, Array] = {}
+    slopes: dict[str, list[float]] = {}
     for fold in range(folds):
         on_fold()
         own = streams.within(fold)
@@ -130,9 +131,11 @@ def _cross_validate(
         for name, tuned in run.learners.items():
             risk = risks.setdefault(name, np.empty(len(fold_of)))
             risk[fold_of == fold] = tuned.model.risk(run.x[fold_of == fold])
-    return {
+            slopes.setdefault(name, []).append(tuned.model.slope)
+    predictions = {
         name: Predictions(risk, people.outcome, people.weights, people.rate()) for name, risk in risks.items()
     }
+    return predictions, slopes
 
 
 def _predictors(pipeline: Pipeline, run: PipelineRun, streams: Streams) -> dict[str, RiskPredictor]:
@@ -152,11 +155,13 @@ def _predictors(pipeline: Pipeline, run: PipelineRun, streams: Streams) -> dict[
     return predictors
 
 
-def _run_on_everyone(pipeline: Pipeline, streams: Streams) -> tuple[PipelineRun, Array]:
+def _run_on_everyone(
+    pipeline: Pipeline, streams: Streams, slopes: Slopes | None = None
+) -> tuple[PipelineRun, Array]:
     """A run that tests nobody, and the positions of its validation people."""
     outcome = pipeline.data.people.outcome
     training, validation = _training_and_validation(outcome, np.arange(len(outcome)), streams)
-    return pipeline.run(training, validation, streams), validation
+    return pipeline.run(training, validation, streams, slopes), validation
 
 
 def train_on_everyone(
@@ -201,9 +206,15 @@ def _test_by_folds(
     def on_fold() -> None:
         on_step("Cross-validating")
 
-    found = [_cross_validate(pipeline, folds, streams.within("repeat", r), on_fold) for r in range(repeats)]
+    found = []
+    slopes: dict[str, list[float]] = {}
+    for repeat in range(repeats):
+        predictions, its_slopes = _cross_validate(pipeline, folds, streams.within("repeat", repeat), on_fold)
+        found.append(predictions)
+        for name, some in its_slopes.items():
+            slopes.setdefault(name, []).extend(some)
     on_step("Training on everyone")
-    run, validation = _run_on_everyone(pipeline, streams)
+    run, validation = _run_on_everyone(pipeline, streams, slopes)
     everyone = np.arange(len(run.x))
     return _Tested(run, validation, everyone, found, {"training": everyone, "test": everyone})
 
@@ -283,8 +294,12 @@ def with_later_year(
     if earlier is None:
         return trial
     if earlier is not trial.data:
-        pipeline = Pipeline(cohort, earlier, learners, options, use_everyone=trial.best().folds > 0)
-        run, _ = _run_on_everyone(pipeline, streams.within("earlier"))
+        folds = trial.best().folds
+        pipeline = Pipeline(cohort, earlier, learners, options, use_everyone=folds > 0)
+        own = streams.within("earlier")
+        # The later year's own slopes would tell of the outcomes that it is tested on.
+        slopes = _cross_validate(pipeline, folds, own, lambda: None)[1] if folds else None
+        run, _ = _run_on_everyone(pipeline, own, slopes)
         models = {name: tuned.model for name, tuned in run.learners.items()}
         inputs = run.inputs
     people = later.people

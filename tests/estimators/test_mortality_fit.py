@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
-from estimators.mortality import learners
+from estimators.mortality import learners, pipeline
 from estimators.mortality.cohort import StudyCohort
 from estimators.mortality.estimator import compare_mortality, fit_mortality
 from estimators.mortality.options import PAPER_SPLIT, StudyPeriod, Training
@@ -274,6 +274,26 @@ def test_small_cohorts_are_cross_validated_and_the_predictor_learns_from_everyon
     assert trained[-1] == deaths
     assert max(trained[:-2]) <= 0.8 * deaths + 2
     assert fit(*cohort(25_000)[:2], split=None).folds == 0
+
+
+def test_the_slopes_of_the_folds_steady_the_spread_of_the_kept_predictors_risks(monkeypatch):
+    events, people, _ = cohort(3000)
+    new_events, new_people, truth = cohort(seed=1)
+
+    def slope_on_truth(seed):
+        kept = fit(events, people, split=None, index_time=730, repeats=1, features=4, rng=seed)
+        risk = kept.predict(new_events, new_people[["id", "sex"]])
+        assert risk.mean() == pytest.approx(people["died"].mean(), rel=0.1)
+        return np.polyfit(special.logit(truth), special.logit(risk), 1)[0]
+
+    with_folds = [slope_on_truth(seed) for seed in range(8)]
+    calibrate = pipeline.calibrate
+    monkeypatch.setattr(
+        pipeline, "calibrate", lambda scores, people, rate, _: calibrate(scores, people, rate)
+    )
+    alone = [slope_on_truth(seed) for seed in range(8)]
+    # A mean of six runs should have about 0.4 of one run's SD.
+    assert np.std(with_folds) < 0.7 * np.std(alone)
 
 
 def test_cross_validation_covers_the_selection_of_features():
