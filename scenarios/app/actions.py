@@ -7,7 +7,7 @@ from pathlib import Path
 from scenarios import catalogue
 from scenarios.app import fitting, planning
 from scenarios.app.jobs import QueuedJob
-from scenarios.app.methods import METHODS
+from scenarios.app.methods import METHODS, PREDICT
 from scenarios.app.planning import Typed
 from scenarios.app.problems import Problem
 from scenarios.app.work import FIT, SCENARIO, Work
@@ -37,6 +37,21 @@ def _start_pathway(workspace: Workspace, typed: Typed) -> tuple[Work, str]:
 def _start_fit(workspace: Workspace, typed: Typed) -> tuple[Work, str]:
     work = workspace.start(METHODS[typed["kind"]].title, "fit")
     work.write(FIT, {"kind": typed["kind"], "data": {}})
+    return work, "data"
+
+
+def _start_prediction(workspace: Workspace, typed: Typed) -> tuple[Work, str]:
+    """New work with its own copy of a fit's model, which takes the same tables as the fit did."""
+    # Imported here, as a planner's forms need not wait for the estimators.
+    from scenarios.predicting.saved import model_file, open_saved
+
+    fitted = workspace.works[typed["fitted"]]
+    saved = model_file(fitted.folder / FIT)
+    open_saved(saved)
+    work = workspace.start(METHODS[PREDICT].title, "predict")
+    shutil.copy(saved, work.folder)
+    data: dict[str, list[str]] = {table: [] for table in fitting.tables_of(fitted)}
+    work.write(FIT, {"kind": PREDICT, "model": {"file": saved.name}, "data": data})
     return work, "data"
 
 
@@ -94,6 +109,7 @@ STARTS: dict[str, Callable[[Workspace, Typed], tuple[Work, str]]] = {
     "start_from_example": _start_from_example,
     "start_pathway": _start_pathway,
     "start_fit": _start_fit,
+    "start_prediction": _start_prediction,
     "start_preset": _start_preset,
     "start_scenario": _start_scenario,
 }

@@ -1,18 +1,19 @@
 """A form's fields, from the JSON Schema of the scenario whose keys they set."""
 
-import contextlib
 import datetime
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal
 
 from scenarios.app.problems import in_words
 from scenarios.loading import parse_setting
 from scenarios.schema import SHORTHAND, json_schema
+from sim.core.errors import InputError
 from sim.core.keys import KeyPath, split_key
 
 Schema = dict[str, Any]
-Control = Literal["text", "number", "date", "choice", "flag", "list"]
+Control = Literal["text", "number", "date", "choice", "flag", "list", "texts"]
+"""Commas part a `list`. Formulas have commas, so semicolons part `texts`, which may be just one."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Field:
     placeholder: str = ""
     value: str = ""
     required: bool = False
+    multiplies: bool = False
+    """Whether a percentage is a change, so that +10% is 1.1."""
 
     def parse(self, text: str) -> Any:
         """What was typed, as a file would hold it; None if nothing was. The scenario judges it."""
@@ -36,12 +39,29 @@ class Field:
             return None
         if self.control == "list":
             return [item.strip() for item in text.split(",") if item.strip()]
-        if self.control in ("text", "choice"):
+        if self.control == "texts" and ";" in text:
+            return [item.strip() for item in text.split(";") if item.strip()]
+        if self.control in ("text", "texts", "choice"):
             return text
+        text = text.replace("\N{MINUS SIGN}", "-")
         if text.endswith("%"):
-            with contextlib.suppress(ValueError):
-                return float(text[:-1]) / 100
+            try:
+                share = float(text[:-1]) / 100
+            except ValueError:
+                return text
+            return self._as_multiplier(text, share) if self.multiplies else share
         return parse_setting(f"value={text}")[1]
+
+    def showing(self, value: Any) -> "Field":
+        """The field with a key's present value in it."""
+        if self.control == "texts" and isinstance(value, list):
+            value = "; ".join(map(as_text, value)) + (";" if len(value) == 1 else "")
+        return replace(self, value=as_text(value))
+
+    def _as_multiplier(self, text: str, share: float) -> float:
+        if not text.startswith(("+", "-")):
+            raise InputError(f"is that {text} more, or less?", f"Write +{text} or -{text}.", key=self.name)
+        return round(1 + share, 12)
 
 
 def as_text(value: Any) -> str:
@@ -109,7 +129,7 @@ class KindSchema:
         if choices and all("enum" in choice or "const" in choice for choice in choices):
             return "choice"
         if "string" in types:
-            return "text"
+            return "texts" if "array" in types else "text"
         items = [item for choice in choices for item in self._alternatives(choice.get("items", {}))]
         return "list" if any(item.get("type") in ("string", "integer") for item in items) else None
 
@@ -125,13 +145,15 @@ class KindSchema:
         choices = [(str(value), in_words(str(value))) for value in values if value is not None]
         if control == "flag":
             choices = [("true", "Yes"), ("false", "No")]
+        description = " ".join(schema.get("description", "").replace("`", "").split())
         return Field(
             name,
             label or in_words(split_key(key)[-1]),
-            " ".join(schema.get("description", "").replace("`", "").split()),
+            f"{description} Put a semicolon between several." if control == "texts" else description,
             control,
             tuple(choices) if control in ("choice", "flag") else (),
             as_text(schema.get("default")),
+            multiplies=key.endswith("scale"),
         )
 
 

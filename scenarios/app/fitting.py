@@ -3,11 +3,12 @@
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from scenarios.app.fields import Field, as_text, schema_of
+from scenarios.app.fields import Field, schema_of
 from scenarios.app.jobs import QueuedJob
-from scenarios.app.methods import METHODS
+from scenarios.app.methods import METHODS, PREDICT
 from scenarios.app.planning import Typed, adopt_fit
 from scenarios.app.work import FIT, UPLOADS, Work
 from scenarios.app.workspace import Workspace
@@ -28,7 +29,12 @@ READING = (
     "end",
     "suspect_rows",
 )
-
+OPTIONS = (
+    *("targets", "compliance", "landmark", "index_time", "horizon"),
+    *("groups", "complete_until", "accept_differences", "min_cell"),
+)
+"""Keys of a method that stand outside its table `fit`."""
+RUNNING = {"fit_hospital": "Building and testing the twin", PREDICT: "Scoring the people"}
 
 _WARD_STAYS = ("admission", "discharge", "ward", "id", "class", "destination", "ready", "los")
 COLUMNS = {
@@ -42,7 +48,8 @@ COLUMNS = {
 
 def tables_of(work: Work) -> dict[str, list[str]]:
     """The tables that the fit takes, and our names for the columns of each."""
-    tables = METHODS[work.read(FIT)["kind"]].tables
+    fit = work.read(FIT)
+    tables = METHODS[fit["kind"]].tables or tuple(table for table in COLUMNS if table in fit["data"])
     if work.purpose == "hospital":
         return {tables[0]: list(_WARD_STAYS)}
     return {table: list(COLUMNS[table]) for table in tables}
@@ -81,6 +88,9 @@ def take_files(workspace: Workspace, work: Work, typed: Typed) -> str:
     settings = earlier[0] if earlier else {}
     uploads = [workspace.upload(ticket) for ticket in typed["uploads"].split()]
     fit["data"][table] = [settings | {"file": work.take_upload(upload)} for upload in uploads]
+    if earlier and work.title == Path(earlier[0]["file"]).name:
+        work.title = uploads[0].name
+        work.save()
     # An answer about certain rows does not hold for another file's.
     fit["data"].pop("suspect_rows", None)
     work.write(FIT, fit)
@@ -99,14 +109,16 @@ def setting_fields(work: Work) -> dict[str, list[Field]]:
     """The fields of the method's options and of the reader's, with the values that they have."""
     fit = work.read(FIT)
     schema = schema_of(fit["kind"])
-    own = [f"fit.{key}" for key in schema.plain_keys("fit")]
-    own += [key for key in ("targets", "compliance", "landmark", "horizon", "min_cell") if schema.at((key,))]
+    own = [f"fit.{key}" for key in schema.plain_keys("fit")] if schema.at(("fit",)) else []
+    own += [key for key in OPTIONS if schema.at((key,))]
 
     def field(key: str) -> Field:
         table, _, name = key.rpartition(".")
-        return replace(
-            schema.field(key, key), value=as_text((fit.get(table, {}) if table else fit).get(name))
-        )
+        each = schema.field(key, key)
+        # A hospital's extract has dates, but other files may count days, which a date picker cannot take.
+        if each.control == "date" and work.purpose != "hospital":
+            each = replace(each, control="number", placeholder="2025-12-31, or a number")
+        return each.showing((fit.get(table, {}) if table else fit).get(name))
 
     return {"method": [field(key) for key in own], "reading": [field(f"data.{key}") for key in READING]}
 
@@ -158,9 +170,7 @@ def _start(workspace: Workspace, work: Work) -> None:
         if work.purpose == "hospital":
             adopt_fit(work)
 
-    title = (
-        "Building and testing the twin" if work.read(FIT)["kind"] == "fit_hospital" else "Fitting the model"
-    )
+    title = RUNNING.get(work.read(FIT)["kind"], "Fitting the model")
     workspace.jobs.add(QueuedJob(work, title, "run", (FIT, f"{FIT}.toml"), FIT, finish))
 
 

@@ -1,4 +1,4 @@
-"""The `fit` commands that the app offers."""
+"""The `fit` commands that the app offers, and `predict`, which takes files as they do."""
 
 from typing import NamedTuple
 
@@ -8,12 +8,16 @@ class FitCommand(NamedTuple):
 
     title: str
     tables: tuple[str, ...]
+    predicts: bool = False
+    """Whether `predict` can score other people with what it saves."""
 
 
+PREDICT = "predict"
 METHODS = {
     "fit_hospital": FitCommand("A hospital, from its ward stays", ("visits",)),
     "fit_stays": FitCommand("Lengths of stay", ("stays",)),
-    "fit_claims": FitCommand("Hidden states behind claims", ("events", "people")),
-    "fit_joint": FitCommand("A marker and survival", ("measurements", "people")),
-    "fit_mortality": FitCommand("Who will die, from their claims", ("events", "people")),
+    "fit_claims": FitCommand("Hidden states behind claims", ("events", "people"), True),
+    "fit_joint": FitCommand("A marker and survival", ("measurements", "people"), True),
+    "fit_mortality": FitCommand("Who will die, from their claims", ("events", "people"), True),
+    PREDICT: FitCommand("Risks of new people", ()),
 }

@@ -1,5 +1,6 @@
 """The forms that build a plan. Each names the keys that it sets; their meaning comes from the schema."""
 
+import datetime
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -39,8 +40,10 @@ class PlannedHospital:
         return [name for name, arrivals in self.twin.get("arrivals", {}).items() if arrivals.get("booked")]
 
     @property
-    def is_dated(self) -> bool:
-        return "start" in self.plan or "start" in self.twin
+    def start(self) -> datetime.date | None:
+        """The plan's first day, if it has dates."""
+        start = self.plan.get("start") or self.twin.get("start")
+        return datetime.date.fromisoformat(str(start)) if start else None
 
 
 @dataclass(frozen=True)
@@ -96,10 +99,11 @@ class PlanForm:
 
 def _with_choices(each: Field, hospital: PlannedHospital) -> Field:
     """A field whose choices, or whose dates, depend on the hospital."""
-    if each.control == "date" and not hospital.is_dated:
+    if each.control == "date" and not hospital.start:
         return replace(each, control="number")
     if each.name == "measure":
-        choices = [(name, MEASURES[name].label) for name in FALL_WITH_BEDS]
+        # Patients wait at a full ward unless the plan says otherwise, so the goal on waits comes first.
+        choices = [(name, MEASURES[name].label) for name in dict.fromkeys(["p_wait", *FALL_WITH_BEDS])]
         return replace(each, control="choice", choices=tuple(choices), help="")
     if each.name in ("to", "classes"):
         names = hospital.wards() if each.name == "to" else hospital.classes()
@@ -121,12 +125,12 @@ def _delays(hospital: PlannedHospital) -> list[str]:
 
 WHAT_IFS = {
     "demand": _scale(
-        "Demand", "arrivals.{}.scale", "Patients", PlannedHospital.classes, "All patients", "1.05 for 5% more"
+        "Demand", "arrivals.{}.scale", "Patients", PlannedHospital.classes, "All patients", "1.05, or +5%"
     ),
     "stays": _scale(
-        "Stays", "wards.{}.stay_scale", "Ward", PlannedHospital.wards, "Every ward", "0.9 for 10% shorter"
+        "Stays", "wards.{}.stay_scale", "Ward", PlannedHospital.wards, "Every ward", "0.9, or -10%"
     ),
-    "delays": _scale("Delays", "delays.{}.scale", "Waiting for", _delays, "Every place", "0.5 to halve them"),
+    "delays": _scale("Delays", "delays.{}.scale", "Waiting for", _delays, "Every place", "0.5, or -50%"),
     "beds": PlanForm("Beds", "wards.{}.beds", {"": "Beds"}, "Ward", PlannedHospital.wards, required=("",)),
     "calendar": PlanForm(
         "Beds by date",
@@ -165,7 +169,7 @@ WHAT_IFS = {
         "Patients",
         PlannedHospital.booked_classes,
         "",
-        "1.2 for 20% more",
+        "1.2, or +20%",
     ),
 }
 
@@ -187,6 +191,7 @@ PARTS = {
         "Every ward",
         required=("measure", "at_most"),
         holds="list",
+        examples={"at_most": "5%"},
     ),
     "ward": PlanForm(
         "Add a ward",
@@ -231,10 +236,7 @@ def described(value: Any, form: PlanForm | None = None) -> str:
     parts = []
     for path, leaf in leaves(value):
         name = ".".join(path)
-        if name == "measure" and leaf in MEASURES:
-            parts.append(MEASURES[leaf].label)
-        else:
-            parts.append(f"{labels.get(name, path[-1]).lower()} {as_text(leaf)}")
+        parts.append(f"{labels.get(name, path[-1]).lower()} {as_text(leaf)}")
     return ", ".join(parts)
 
 

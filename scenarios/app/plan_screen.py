@@ -1,9 +1,11 @@
 """What the screen of beds, goals and what-ifs shows of a plan."""
 
+import csv
+import datetime
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from scenarios.app.fields import Field, as_text, schema_of
+from scenarios.app.fields import Field, schema_of
 from scenarios.app.plan_forms import (
     EVERY,
     PARTS,
@@ -14,7 +16,9 @@ from scenarios.app.plan_forms import (
     described_change,
 )
 from scenarios.app.planning import HOME, SETTINGS, arrivals_field, first_ward_form
-from scenarios.app.work import Work
+from scenarios.app.work import FIT, Work
+from scenarios.kinds.capacity.wording import date_text, goal_text
+from scenarios.planning.goals import FALL_WITH_BEDS, Goal
 from sim.core.keys import join_key, split_key
 
 
@@ -31,7 +35,7 @@ def _field(plan: dict[str, Any], key: str, label: str) -> Field:
     value: Any = plan
     for part in split_key(key):
         value = value.get(part) if isinstance(value, dict) else None
-    return replace(schema_of("capacity").field(key, key, label), value=as_text(value))
+    return schema_of("capacity").field(key, key, label).showing(value)
 
 
 def _ward_row(hospital: PlannedHospital, ward: str) -> dict[str, Any]:
@@ -69,14 +73,24 @@ def _goals(plan: dict[str, Any]) -> list[Item]:
 
 
 def goal_in_words(goal: dict[str, Any]) -> str:
-    """A goal as a sentence."""
-    words = described({"measure": goal["measure"]}) + f" at most {goal.get('at_most')}"
-    if "nights" in goal:
-        words += f" on {goal['nights']:.0%} of nights"
-    for key, lead in (("every", "in every"), ("from", "from"), ("until", "until")):
-        if key in goal:
-            words += f", {lead} {as_text(goal[key])}"
-    return words
+    """A goal as the report words it. One that no form offers is shown by its keys."""
+    if goal.get("measure") not in FALL_WITH_BEDS:
+        return described(goal)
+    parsed = Goal.parse(goal)
+    return goal_text(parsed, None, _day(parsed.since), _day(parsed.until))
+
+
+def _day(day: float | datetime.date | None) -> str | None:
+    if day is None:
+        return None
+    return date_text(day) if isinstance(day, datetime.date) else f"day {day:g}"
+
+
+def _mean_census(work: Work) -> dict[str, float]:
+    """By ward, the mean midnight census that the fit found in the extract."""
+    with (work.folder / FIT / "results.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row.get("measure") == "mean" and row.get("observed")]
+    return {row["ward"]: float(row["observed"]) for row in rows}
 
 
 def _items(plan: dict[str, Any], table: str, form: PlanForm) -> list[Item]:
@@ -114,6 +128,9 @@ def values(work: Work) -> dict[str, Any]:
     return {
         "first_ward": None,
         "is_twin": bool(hospital.twin),
+        "first_day": _day(hospital.start),
+        "days": plan.get("days"),
+        "mean_census": _mean_census(work) if hospital.twin else {},
         "wards": wards,
         "ward_columns": list(dict.fromkeys(label for ward in wards for label in ward["fields"])),
         "removable_wards": [Item(ward["key"], ward["name"], []) for ward in wards],

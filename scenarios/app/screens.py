@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jinja2
 
 from scenarios import catalogue
-from scenarios.app.methods import METHODS
+from scenarios.app.methods import METHODS, PREDICT
 from scenarios.app.problems import Problem, as_sentence, option_label
 from scenarios.app.work import FIRST_LOOK, FIT, PLAN, SCENARIO, Work
 from scenarios.app.workspace import MAX_UPLOAD, Workspace
@@ -50,8 +50,9 @@ def steps_of(work: Work) -> list[Step]:
     if work.purpose == "scenario":
         return [Step("results", "Results", work.has_results(SCENARIO))]
     fitted, planned = work.has_results(FIT), work.has_results(PLAN)
-    if work.purpose == "fit":
-        return [Step("data", "Your files", fitted), Step("fit", "The fit", fitted, fitted)]
+    if work.purpose in ("fit", "predict"):
+        title = "The risks" if work.purpose == "predict" else "The fit"
+        return [Step("data", "Your files", fitted), Step("fit", title, fitted, fitted)]
     from_file = work.path(FIT).is_file()
     steps = (
         [Step("data", "Your extract", fitted), Step("fit", "Your hospital", fitted, fitted)]
@@ -84,7 +85,8 @@ def _downloads(work: Work, scenario: str) -> Values:
 
 
 def _fit(workspace: Workspace, work: Work) -> Values:
-    return {"view": work.view(FIT), **_downloads(work, FIT)}
+    method = METHODS[work.read(FIT)["kind"]]
+    return {"view": work.view(FIT), "predicts": method.predicts, **_downloads(work, FIT)}
 
 
 def _plan(workspace: Workspace, work: Work) -> Values:
@@ -95,10 +97,11 @@ def _plan(workspace: Workspace, work: Work) -> Values:
 
 def _results(workspace: Workspace, work: Work) -> Values:
     scenario = SCENARIO if work.purpose == "scenario" else PLAN
-    first_look = work.view(FIRST_LOOK)
+    # Once a run has been cancelled, its first look must not hide the last full results.
+    is_awaited = workspace.jobs.of(work) or not work.has_results(scenario)
+    first_look = work.view(FIRST_LOOK) if is_awaited else None
     view = first_look or work.view(scenario)
-    current = work.path(scenario).read_bytes().decode("utf-8-sig", "replace")
-    is_stale = bool(view and not first_look and view["scenario"] != current)
+    is_stale = bool(view and not first_look and work.is_stale(scenario, view))
     return {
         "view": view,
         "is_first_look": bool(first_look),
@@ -113,6 +116,8 @@ SCREENS: dict[str, Callable[[Workspace, Work], Values]] = {
     "plan": _plan,
     "results": _results,
 }
+WITH_FORMS = ("data", "plan")
+"""The screens that need the scenarios' libraries, which take a moment to import."""
 
 
 def work_at(workspace: Workspace, address: str) -> tuple[Work | None, str]:
@@ -141,7 +146,7 @@ def screen_at(workspace: Workspace, address: str, problem: Problem | None) -> st
             return render(
                 "home",
                 works=works,
-                methods=METHODS,
+                methods={kind: method for kind, method in METHODS.items() if kind != PREDICT},
                 presets=_presets(),
                 problem=problem,
                 folder=workspace.folder,

@@ -23,7 +23,6 @@ from scenarios.app.workspace import MAX_UPLOAD, Workspace
 STATIC = Path(__file__).with_name("static")
 REPORT_STYLE = Path(__file__).parents[1] / "report" / "report.css"
 POLL_SECONDS = 0.15
-PART_NAMES = {"base": "Today"}
 FOR_THIS_RUN = {"Cache-Control": "private, max-age=86400"}
 
 
@@ -71,7 +70,7 @@ def _shiny_app(workspace: Workspace) -> App:
             work, _ = screens.work_at(workspace, input.address())
             job = workspace.jobs.of(work) if work else None
             if job and job.progress:
-                part = PART_NAMES.get(job.progress.part, job.progress.part)
+                part = re.sub(r"^base(?=,|$)", "Today", job.progress.part)
                 await session.send_custom_message("progress", vars(job.progress) | {"part": part})
 
         @reactive.effect(priority=1)
@@ -99,7 +98,7 @@ def _shiny_app(workspace: Workspace) -> App:
         async def show_screen() -> None:
             nonlocal last_shown
             version()
-            if screens.work_at(workspace, input.address())[0]:
+            if screens.work_at(workspace, input.address())[1] in screens.WITH_FORMS:
                 when_ready()
             html = screens.screen_at(workspace, input.address(), problem())
             # A change to other work leaves this screen, and the user's place on it, alone.

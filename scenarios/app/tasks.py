@@ -1,6 +1,7 @@
 """The jobs: each calls what the command calls, on a scenario file in the work's folder."""
 
 import json
+import shlex
 import threading
 import zipfile
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import pandas as pd
 
 from scenarios import running
 from scenarios.app.plotting import interactive_chart
-from scenarios.app.work import UPLOADS
+from scenarios.app.work import UPLOADS, digest_of
 from scenarios.execution.progress import ProgressCallback
 from scenarios.extracts.data import Data
 from scenarios.extracts.preview import Preview, preview
@@ -68,27 +69,38 @@ def run(context: Context, name: str, file: str, write: bool = True) -> None:
     """Run the scenario in `file`, and keep what the page shows. With `write`, results go to folder `name`."""
     path = context.folder / file
     text = path.read_bytes()
-    inputs = input_files(path, {}, load(path)) if write else set()
+    scenario = load(path)
+    beside = _files_beside(path, input_files(path, {}, scenario))
     outcome = running.run(
-        path,
+        scenario,
         out=context.folder / name if write else None,
         overwrite=True,
         progress=context.progress,
         cancel=context.cancel,
+        command=shlex.join(["truthbed", "run", path.name]),
         spelling=Option.in_toml,
     )
     if write:
-        _pack(context.folder / f"{name}.zip", path, text, inputs)
-    view = {"html": render_body(outcome, interactive_chart), "scenario": text.decode("utf-8-sig")}
+        _pack(context.folder / f"{name}.zip", path.name, text, beside)
+    view = {
+        "html": render_body(outcome, interactive_chart),
+        "scenario": text.decode("utf-8-sig"),
+        "beside": {each.name: digest_of(each) for each in beside},
+        "private": sorted(outcome.private),
+    }
     with atomically(context.folder / f"{name}.view.json") as draft:
         draft.write_text(json.dumps(view), "utf-8")
 
 
-def _pack(archive: Path, scenario: Path, text: bytes, inputs: set[Path]) -> None:
-    """The scenario as it was run, with the files that it names, but for uploaded rows."""
+def _files_beside(scenario: Path, inputs: set[Path]) -> list[Path]:
+    """The files in its own folder that a scenario names, but for uploaded rows."""
+    near = [path for path in sorted(inputs - {scenario}) if path.is_file() and path.parent == scenario.parent]
+    return [path for path in near if path.parent.name != UPLOADS or path.suffix.lower() == ".toml"]
+
+
+def _pack(archive: Path, name: str, text: bytes, beside: list[Path]) -> None:
+    """The scenario as it was run, with the files beside it."""
     with atomically(archive) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as packed:
-        packed.writestr(scenario.name, text)
-        for path in sorted(inputs - {scenario}):
-            is_rows = path.parent.name == UPLOADS and path.suffix.lower() != ".toml"
-            if path.is_file() and path.parent == scenario.parent and not is_rows:
-                packed.write(path, path.name)
+        packed.writestr(name, text)
+        for path in beside:
+            packed.write(path, path.name)

@@ -1,5 +1,6 @@
 """One piece of work: a folder of scenario files, which are all that the forms change, and their results."""
 
+import hashlib
 import json
 import shutil
 import tomllib
@@ -20,7 +21,12 @@ FIT, PLAN, FIRST_LOOK, SCENARIO = "fit", "plan", "first-look", "scenario"
 UPLOADS = "uploads"
 NOTES = "work.json"
 
-Purpose = Literal["hospital", "fit", "scenario"]
+Purpose = Literal["hospital", "fit", "predict", "scenario"]
+
+
+def digest_of(path: Path) -> str:
+    """Tells whether a file has changed. It is empty for one that is not there."""
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
 
 
 @dataclass
@@ -62,9 +68,16 @@ class Work:
             draft.write_text(tomli_w.dumps(keys), "utf-8")
 
     def view(self, scenario: str) -> dict[str, Any] | None:
-        """The last results of a scenario: their `html`, and the `scenario` as it then was."""
+        """The last results: their `html`, the `scenario` then, and digests of the files `beside` it."""
         path = self.folder / f"{scenario}.view.json"
         return json.loads(path.read_bytes()) if path.is_file() else None
+
+    def is_stale(self, scenario: str, view: dict[str, Any]) -> bool:
+        """Whether the scenario, or a file beside it such as the twin, has changed since these results."""
+        text = self.path(scenario).read_bytes().decode("utf-8-sig", "replace")
+        beside = view.get("beside", {})
+        now = {name: digest_of(self.path(scenario).with_name(name)) for name in beside}
+        return bool(view["scenario"] != text or now != beside)
 
     def has_results(self, scenario: str) -> bool:
         return (self.folder / f"{scenario}.view.json").is_file()

@@ -67,8 +67,15 @@ def test_from_an_extract_to_a_plan_and_back_the_next_day(app, page, tmp_path):
     for ours, theirs in {"Admission": "Came in", "Discharge": "Went out", "Ward": "Where"}.items():
         page.get_by_label(ours, exact=True).select_option(theirs)
     press(page, "Build the twin")
+    page.get_by_role("navigation", name="On this page").get_by_text("The real census").click()
+    wide_chart = page.locator("section:focus .chart").first
+    drawn = wide_chart.locator("svg").first.bounding_box()
+    assert drawn == pytest.approx(wide_chart.bounding_box(), abs=1)
     page.get_by_role("link", name="Next: beds and what-ifs").click()
 
+    # Five patients a day, half of them in this ward, for four days each.
+    census = page.locator(".entry tr", has_text="North").locator("td").first
+    assert float(census.inner_text()) == pytest.approx(10, rel=0.15)
     page.get_by_label("Beds, North").fill("12")
     set_key(page, "The title, the period", "Runs of the simulation", "12")
     page.get_by_role("radiogroup").get_by_text("Stays").click()
@@ -117,6 +124,7 @@ def test_from_an_extract_to_a_plan_and_back_the_next_day(app, page, tmp_path):
     page.goto(app.address)
     page.get_by_role("link", name="wards.csv").click()
     expect(page.locator(".answer")).to_have_text(answer)
+    expect(page.locator(".notice")).to_have_count(0)
 
     before = first_day_of_plan(folder)
     page.get_by_role("link", name="Your extract").click()
@@ -129,6 +137,8 @@ def test_from_an_extract_to_a_plan_and_back_the_next_day(app, page, tmp_path):
     expect(page.get_by_role("button", name="Remove Shorter stays")).to_be_visible()
     expect(page.get_by_label("Beds, North")).to_have_value("12")
     assert (first_day_of_plan(folder) - before).days == 3
+    page.get_by_role("link", name="Results").click()
+    expect(page.locator(".notice")).to_contain_text("results of an earlier run")
 
 
 def test_a_spreadsheet_of_stays_whose_suspect_rows_are_asked_about(page, tmp_path):
@@ -173,8 +183,18 @@ def test_a_pathway_by_keyboard_and_a_cancelled_run(app, page):
         page.keyboard.press("Tab")
     page.keyboard.type("4\n")
     set_key(page, "The title, the period", "Runs of the simulation", "10")
+    # A what-if that was typed in, but never added, is part of the run.
+    multiplier = page.locator("#what-if-demand").get_by_label("Multiply by")
+    multiplier.fill("10%")
+    press(page, "Run the plan")
+    expect(page.get_by_role("alert")).to_contain_text("more, or less?")
+    expect(multiplier).to_be_focused()
+    multiplier.fill("+10%")
     press(page, "Run the plan")
     wait_for_results(page)
+    plan = tomllib.loads((work_folder(app, page) / "plan.toml").read_text("utf-8"))
+    assert list(plan["what_if"].values()) == [{"arrivals.patients.scale": 1.1}]
+    expect(page.locator(".answer")).to_contain_text("Demand (patients)")
     report = (work_folder(app, page) / "plan/report.html").read_bytes()
 
     page.get_by_role("link", name="Change beds and what-ifs").click()
@@ -185,7 +205,8 @@ def test_a_pathway_by_keyboard_and_a_cancelled_run(app, page):
     expect(page.get_by_label("Beds, Acute")).to_have_value("22")
     press(page, "Cancel")
     expect(page.locator(".running")).to_have_count(0)
-    assert (work_folder(app, page) / "plan/report.html").read_bytes() == report
+    page.get_by_role("link", name="Results").click()
+    assert download(page, "Download the report").read_bytes() == report
 
 
 def test_an_uploaded_scenario_cannot_read_outside_its_folder(page, tmp_path):
@@ -210,7 +231,7 @@ def test_a_preset_and_another_kind_of_fit(app, page, tmp_path):
     page.get_by_text("Fit another kind of model").click()
     press(page, "Hidden states behind claims")
     page.get_by_label("Drop the file of claims").set_input_files(tmp_path / "claims.csv")
-    page.get_by_label("Spell or person").select_option("Member")
+    page.get_by_label("Person", exact=True).select_option("Member")
     page.get_by_label("Time", exact=True).select_option("Day")
     page.get_by_label("States", exact=True).fill("1")
     page.get_by_text("How to read the file").click()
@@ -218,6 +239,42 @@ def test_a_preset_and_another_kind_of_fit(app, page, tmp_path):
     press(page, "Fit the model")
     wait_for_results(page)
     expect(page.locator(".answer")).to_contain_text("12.")
+
+
+def test_a_fitted_model_scores_other_people_as_the_command_does(app, page, tmp_path):
+    rng = np.random.default_rng(4)
+    lives = rng.exponential(1500, 200).round() + 1
+    people = pd.DataFrame({"id": range(200), "entry": 0, "exit": lives.clip(max=730), "died": lives < 730})
+    who = rng.choice(200, 3000, p=people["exit"] / people["exit"].sum())
+    claims = pd.DataFrame({"id": who, "time": rng.uniform(0, people["exit"][who]).round(2)})
+    (tmp_path / "uploads").mkdir()
+    for name, table in {"claims": claims, "people": people}.items():
+        table.to_csv(tmp_path / f"uploads/{name}.csv", index=False)
+
+    def give_files():
+        for name in ("claims", "people"):
+            page.get_by_label(f"Drop the file of {name}").set_input_files(tmp_path / f"uploads/{name}.csv")
+            page.get_by_role("region", name=f"First rows of {name}.csv").wait_for()
+        page.get_by_text("How to read the file").click()
+        page.get_by_label("Time unit").select_option("day")
+
+    page.get_by_text("Fit another kind of model").click()
+    press(page, "Hidden states behind claims")
+    give_files()
+    page.get_by_label("States", exact=True).fill("1")
+    press(page, "Fit the model")
+    press(page, "Score other people with this model")
+    give_files()
+    page.get_by_label("Index time").fill("600")
+    press(page, "Score the people")
+    risks = download(page, "Download the risks")
+    # Everyone dies at the rate of 1 in 1,500 days.
+    assert pd.read_csv(risks)["risk"].mean() == pytest.approx(1 - np.exp(-365 / 1500), rel=0.3)
+
+    zipfile.ZipFile(download(page, "Scenario")).extractall(tmp_path)
+    with pytest.raises(SystemExit):
+        run_scenario.main(["run", str(tmp_path / "fit.toml"), "--out", str(tmp_path / "again")])
+    assert (tmp_path / "again/predictions.csv").read_bytes() == risks.read_bytes()
 
 
 def test_without_the_extra_the_command_says_how_to_get_it():

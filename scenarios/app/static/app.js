@@ -31,6 +31,16 @@ function send(form, more = {}) {
   Shiny.setInputValue("action", { action, work, form: form.id, typed: { ...typed, ...more } }, { priority: "event" });
 }
 
+// A what-if or a goal that is typed in but not yet added is meant to be part of the run.
+let runOnceAdded = null;
+
+function addThenRun() {
+  const isTyped = (input) => input.checkVisibility() && input.value !== input.defaultValue;
+  const forms = [...document.querySelectorAll("form.adds")];
+  runOnceAdded = forms.find((form) => [...form.querySelectorAll("input")].some(isTyped))?.id;
+  send(byId(runOnceAdded ?? "run"));
+}
+
 function put(file, report) {
   return new Promise((resolve, reject) => {
     const request = new XMLHttpRequest();
@@ -59,7 +69,9 @@ async function upload(form, files) {
   } catch (reason) {
     text.textContent = `${files[tickets.length].name}: ${reason}`;
     bar.hidden = true;
-    setTimeout(() => (toast.hidden = true), 8000);
+    for (const type of ["pointerdown", "keydown"]) {
+      addEventListener(type, () => (toast.hidden ||= bar.hidden), { once: true });
+    }
   }
 }
 
@@ -86,7 +98,20 @@ function showChosenTab() {
   for (const tab of document.querySelectorAll(".tab")) tab.classList.toggle("shown", tab.id === chosen);
 }
 
+function listSections() {
+  const sections = [...document.querySelectorAll(".report > section")];
+  if (sections.length < 3) return;
+  const list = Object.assign(document.createElement("nav"), { className: "contents", ariaLabel: "On this page" });
+  for (const [number, section] of sections.entries()) {
+    section.id ||= `section-${number}`;
+    const textContent = section.querySelector("h2").textContent;
+    list.append(Object.assign(document.createElement("a"), { href: `#${section.id}`, textContent }));
+  }
+  document.querySelector(".report > header").after(list);
+}
+
 function restore() {
+  listSections();
   for (const element of document.querySelectorAll("main [id]")) {
     const draft = drafts[draftKey(element)];
     if (draft === undefined) continue;
@@ -107,14 +132,19 @@ function restore() {
     byId(shown.focus).focus({ preventScroll: true });
     if (shown.caret) byId(shown.focus).setSelectionRange(...shown.caret);
   }
-  if (shown.failed) fault?.scrollIntoView({ block: "nearest" });
+  if (shown.failed) {
+    fault?.scrollIntoView({ block: "nearest" });
+    // A field that saves itself is left as the user moves on, and must not pull them back.
+    if (!fault?.closest("[data-autosave]")) fault?.focus();
+  }
   shown = { screen: screenName() };
 }
 
 document.addEventListener("submit", (event) => {
   event.preventDefault();
   const question = event.submitter?.dataset.confirm;
-  if (!question || confirm(question)) send(event.target);
+  if (event.target.id === "run") addThenRun();
+  else if (!question || confirm(question)) send(event.target);
 });
 
 document.addEventListener("input", ({ target }) => {
@@ -138,8 +168,17 @@ document.addEventListener("click", (event) => {
   const place = event.target.closest(".report a[href^='#']")?.getAttribute("href").slice(1);
   if (!place) return;
   event.preventDefault();
+  byId(place)?.setAttribute("tabindex", "-1");
+  byId(place)?.focus({ preventScroll: true });
   byId(place)?.scrollIntoView();
 });
+
+for (const type of ["click", "keydown"]) {
+  document.addEventListener(type, ({ target, key }) => {
+    const menu = document.querySelector(".menu[open]");
+    if (menu && (type === "click" ? !menu.contains(target) : key === "Escape")) menu.open = false;
+  });
+}
 
 for (const type of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(type, (event) => {
@@ -177,6 +216,11 @@ Shiny.addCustomMessageHandler("acted", ({ form, failed, address }) => {
   shown.failed = failed;
   if (!failed) forgetDrafts(awaitingReply.get(form) ?? {});
   if (address) location.hash = address;
+  if (form !== runOnceAdded) return;
+  runOnceAdded = null;
+  if (failed) return;
+  byId(form)?.reset();
+  if (byId("run")) addThenRun();
 });
 
 Shiny.addCustomMessageHandler("progress", ({ part, done, total }) => {
