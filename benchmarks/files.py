@@ -60,6 +60,14 @@ def _timed_stays(rows: int, rng: np.random.Generator) -> dict[str, object]:
     return {"admission": admission, "discharge": discharge, "destination": _names("exit {}", 3, rows, rng)}
 
 
+def _day_first_stays(rows: int, rng: np.random.Generator) -> dict[str, object]:
+    stays = _timed_stays(rows, rng)
+    spelt = {
+        name: pc.strftime(pa.array(stays[name]), "%d/%m/%Y %H:%M") for name in ("admission", "discharge")
+    }
+    return stays | spelt
+
+
 def _european(rows: int, rng: np.random.Generator) -> dict[str, object]:
     claims = _claims(rows, rng)
     days = pd.date_range("2008-01-01", periods=2190).strftime("%d.%m.%Y")
@@ -74,6 +82,7 @@ LAYOUTS = {
     "claims with decimal commas": (_european, "events", ["kind", "code", "cost"], ";"),
     "stays": (_stays, "stays", ["age"], ","),
     "stays with timestamps": (_timed_stays, "stays", [], ","),
+    "stays with day-first times": (_day_first_stays, "stays", [], ","),
 }
 
 
@@ -123,6 +132,12 @@ CASES: dict[str, Callable[[int], Callable[[], object]]] = {
 }
 
 
+def _best_seconds(call: Callable[[], object]) -> float:
+    """The least of three runs, unless they are long: the system's cost for fresh memory varies widely."""
+    first = cpu_seconds(call)
+    return first if first > 4 else min(first, cpu_seconds(call), cpu_seconds(call))
+
+
 def peers() -> Iterator[tuple[str, str, float, float]]:
     """Plain `read_csv` leaves dates as text and drops leading zeros, so it is also timed told the types."""
     for layout, (*_, separator) in LAYOUTS.items():
@@ -134,11 +149,11 @@ def peers() -> Iterator[tuple[str, str, float, float]]:
             for name in ("time", "admission", "discharge")
             if name in first.select_dtypes(exclude="number")
         ]
-        labels = ["kind", "code", "destination", *["id"] * ("time" in first)]
-        typed = partial(
-            plain, dtype=dict.fromkeys(labels, "category"), parse_dates=dates, dayfirst=separator == ";"
-        )
-        ours = cpu_seconds(_reading(layout, path))
-        yield f"5 million rows of {layout}", "pandas.read_csv, plain", ours, cpu_seconds(plain)
-        yield f"5 million rows of {layout}", "pandas.read_csv, to the same types", ours, cpu_seconds(typed)
+        labels = ["id", "kind", "code"] if "time" in first else ["destination"]
+        day_first = separator == ";" or "day-first" in layout
+        typed = partial(plain, dtype=dict.fromkeys(labels, "category"), parse_dates=dates, dayfirst=day_first)
+        assert all(typed(nrows=1000)[name].dtype.kind == "M" for name in dates), "pandas left dates as text"
+        ours = _best_seconds(_reading(layout, path))
+        yield f"5 million rows of {layout}", "pandas.read_csv, plain", ours, _best_seconds(plain)
+        yield f"5 million rows of {layout}", "pandas.read_csv, to the same types", ours, _best_seconds(typed)
         path.unlink()
