@@ -213,7 +213,9 @@ class Screen:
 
     def last_date(self, days: Array, name: str, *, dated: bool) -> float:
         """The last of these times, which is to stand for the end of the data. Any far beyond are suspect."""
-        rows = outliers.far_from_the_rest(days, YEAR if dated else 0) & (days > np.nanmedian(days))
+        rows = outliers.far_from_the_rest(days, YEAR if dated else 0)
+        if rows.any():
+            rows &= days > np.nanmedian(days)
         self.suspect(rows, name, f"'{self.stack.title_of(name)}' lies far outside the other rows' times.")
         return float(np.nanmax(days if self.stack.setting("suspect_rows") == "keep" else days[~rows]))
 
