@@ -29,7 +29,7 @@ class Streams:
     def __call__(self, *name: str | int) -> np.random.Generator:
         seed, replication = self.seed, self.replication
         key, states = _key_and_states(seed, replication // BLOCK, *self.scope, *name)
-        return Generator(PCG64(KnownSeed(seed, replication, key, states[replication % BLOCK])))  # type: ignore[arg-type]
+        return Generator(PCG64(KnownSeed(seed, replication, key, states[replication % BLOCK])))
 
     def within(self, *scope: str | int) -> "Streams":
         """Streams that are independent of these, for a second cohort in the same replication."""
