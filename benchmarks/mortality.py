@@ -27,7 +27,7 @@ from estimators.mortality.estimator import compare
 from estimators.mortality.history import History
 from estimators.mortality.learners import LabelledRows, train
 from estimators.mortality.members import Members
-from estimators.mortality.options import YEAR, StudyPeriod, Training
+from estimators.mortality.options import LEARNERS, YEAR, StudyPeriod, Training
 from sim.core.streams import Streams
 
 PAPER_PEOPLE = 373_077
@@ -117,7 +117,7 @@ def _write_million(folder: Path) -> None:
     people.to_parquet(folder / "people.parquet")
     print(f"{len(people):,} people and {len(events):,} claims", flush=True)
     training = _tables(40_000, days=1095)
-    for learner in ("forest", "xgboost"):
+    for learner in LEARNERS:
         fit = fit_mortality(*training, index_time=730, follow_up=2, learner=learner, rng=1)
         fit.save(folder / learner)
 
@@ -129,7 +129,7 @@ def million() -> None:
         # In a process of its own, since a child starts with its parent's peak of memory.
         with ProcessPoolExecutor(1) as pool:
             pool.submit(_write_million, folder).result()
-        for learner in ("forest", "xgboost"):
+        for learner in LEARNERS:
             files = ["events.parquet", "--people", "people.parquet", "--index-time", "2022-01-01"]
             command = [sys.executable, "-m", "run_scenario", "predict", learner, *files]
             usage = os.wait4(subprocess.Popen(command, cwd=folder).pid, 0)[2]
@@ -158,7 +158,7 @@ def search() -> None:
     options, streams = Training(split=(0.7 / 3, 0.2 / 3, 2.1 / 3)), Streams(1)
     cohort = StudyCohort.read(*_tables(90_000), options, streams)
     periods = [StudyPeriod(index_time=2 * YEAR, follow_up=2)]
-    for learner in ("logistic", "forest", "xgboost"):
+    for learner in LEARNERS:
         found = []
         for candidates in (None, 100):
             start = time.process_time()

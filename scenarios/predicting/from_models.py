@@ -32,6 +32,8 @@ from sim.models.model import Model
 # Each person has their own horizon, whose risk is interpolated between horizons that many share.
 STEPS_IN_HORIZON = 16
 MOST_GROUPS = 40
+# Assumed: a joint model holds for this share of its follow-up beyond the end.
+FOLLOW_UP_MARGIN = 0.1
 
 
 def _horizon(model: Model, clock: Clock, request: RiskRequest) -> tuple[float, str]:
@@ -41,7 +43,8 @@ def _horizon(model: Model, clock: Clock, request: RiskRequest) -> tuple[float, s
         problem = f"The model's times are in {own.units}, and those of the files in {clock.units}."
         raise InputError(problem, f"Give times in {own.units}.")
     if request.horizon:
-        return request.horizon, f"{request.horizon:g} {own.unit if request.horizon == 1 else own.units}"
+        unit = (own.unit or "unit of time") if request.horizon == 1 else own.units
+        return request.horizon, f"{request.horizon:g} {unit}"
     if own.days is None:
         raise InputError("The model's unit of time is not known.", f"Give {Option('horizon')} in that unit.")
     return (365 if own.unit == "day" else YEAR / own.days), "year"
@@ -56,24 +59,24 @@ def _typical(values: pd.Series) -> object:
 def _with_reasons(
     risk_of: Callable[[pd.DataFrame], Array],
     people: pd.DataFrame,
-    covariates: Sequence[str],
+    covariates: pd.DataFrame,
     history: pd.DataFrame,
 ) -> pd.DataFrame:
     """`risk`, and what most raises it: each covariate against its typical value, or the person's history.
 
     The history counts for the risk at typical covariates, against everyone's mean of that.
-    `history` has the `reason` and `value` to give for it.
+    `history` has the `reason` and `value` to give for it, and `covariates` the values to give for those.
     """
     risk = risk_of(people)
     typical = {name: _typical(people[name]) for name in covariates}
-    of_history = risk_of(people.assign(**typical)) if covariates else risk
+    of_history = risk_of(people.assign(**typical)) if typical else risk
     factors = [of_history / of_history.mean()]
     for name in covariates:
         factors.append(risk / np.maximum(risk_of(people.assign(**{name: typical[name]})), 1e-300))
     raised = np.column_stack(factors)
     names = np.column_stack([history["reason"], *(np.full(len(people), name) for name in covariates)])
     values = np.column_stack(
-        [each.to_numpy(object) for each in (history["value"], *map(people.get, covariates))]
+        [each.to_numpy(object) for each in (history["value"], *map(covariates.get, covariates))]
     )
     table: dict[str, Array] = {"risk": risk}
     rows = np.arange(len(people))
@@ -186,7 +189,8 @@ class FromClaimsModel:
         def risk_of(frame: pd.DataFrame) -> Array:
             return np.asarray(predict_claims(self.model, events, frame, at, horizon)["death_risk"])
 
-        table = _with_reasons(risk_of, people, covariates, self._likeliest_states(events, people, at))
+        now = at_time(members.people, covariates, rows, at).round({"age": 2})
+        table = _with_reasons(risk_of, people, now, self._likeliest_states(events, people, at))
         ahead = members.status_known_until[rows] - at
         known, outcome, weights = _outcomes(ahead, np.isfinite(members.death[rows]), horizon, one_day)
         columns = group_columns(members.people.table.frame, request.groups)
@@ -255,6 +259,17 @@ class FromJointModel:
         latest = known.groupby("id", observed=True)[columns[0]].last().reindex(people["id"])
         return pd.DataFrame({"reason": columns[0], "value": latest})
 
+    def _beyond_follow_up(self, ends: Array) -> list[str]:
+        """A warning, if the risks run to times that nobody reached in the model's own data."""
+        longest = self.model.schedule.follow_up if self.model.schedule else math.inf
+        share = np.mean(ends > longest * (1 + FOLLOW_UP_MARGIN))
+        if not share:
+            return []
+        return [
+            f"For {share:.0%} of the people the risk runs beyond the model's follow-up of {longest:g}, "
+            "where its hazard and markers are extrapolated."
+        ]
+
     def risks(self, tables: Mapping[str, pd.DataFrame], clock: Clock, request: RiskRequest) -> RiskList:
         """Everyone's risk from the index date, which by default is that of their own last measurement."""
         horizon, length = _horizon(self.model, clock, request)
@@ -283,7 +298,7 @@ class FromJointModel:
         people = frame.iloc[rows][["id", *covariates]].assign(landmark=landmarks[rows])
         history = self._latest_values(measurements, people)
         table = _with_reasons(
-            lambda some: self._risks(measurements, some, horizon), people, covariates, history
+            lambda some: self._risks(measurements, some, horizon), people, people[covariates], history
         )
         known, outcome, weights = _outcomes((exit - landmarks)[rows], everyone.died[rows], horizon)
         groups = frame[group_columns(frame, request.groups)].iloc[rows[known]]
@@ -302,5 +317,5 @@ class FromJointModel:
             left_out,
             validated(table["risk"].to_numpy()[known], outcome, weights, groups),
             "events" if len(causes) > 1 else "deaths",
-            warnings=self.model.warnings,
+            warnings=[*self.model.warnings, *self._beyond_follow_up(landmarks[rows] + horizon)],
         )

@@ -216,6 +216,10 @@ def test_a_claims_model_gives_its_risk_of_death(tmp_path):
     expected = predict_claims(MODEL, cohort.events, cohort.people, 500, 400)["death_risk"]
     np.testing.assert_allclose(table["risk"], expected, rtol=1e-6)
     assert set(table.nlargest(20, "risk")["reason_1"]) == {"state ill"}
+    old = table[table["reason_1"] == "age"]
+    ages = cohort.people.set_index("id")["age"][old.index] + 500 / 365.25
+    assert len(old)
+    np.testing.assert_allclose(old["value_1"], ages, atol=0.01)
     alive = cohort.people[cohort.people["exit"] >= 500]
     assert found["metrics"]["auc"] == pytest.approx(
         roc_auc_score(alive["exit"] <= 900, table["risk"].dropna())
@@ -253,6 +257,16 @@ def test_a_joint_model_gives_the_risk_from_a_landmark_or_from_each_last_measurem
             model, own, people[people["id"] == person], horizon=own["time"].max() + 1.5, draws=0
         )
         assert risks[person] == pytest.approx(1 - found["mean"].item(), abs=5e-4)
+
+
+def test_a_joint_model_warns_of_risks_beyond_its_follow_up(tmp_path):
+    model, measurements, people = joint_cohort()
+    model.replace(clock=None, schedule={"follow_up": 5, "every": 1}).save(tmp_path / "model.toml")
+    words = ["predict", tmp_path, "--index-time", "2"]
+    near = command(tmp_path, words, (measurements, people), "--horizon", "1")
+    assert "in the 1 unit of time" in near["answer"]
+    assert not near["warnings"]
+    assert "extrapolated" in command(tmp_path, words, (measurements, people), "--horizon", "9")["warnings"][0]
 
 
 def test_a_joint_model_scores_dated_files_at_a_date(tmp_path):
