@@ -106,7 +106,7 @@ def _descend(trees: Trees, x: Array, totals: Array, moves: Array) -> None:
                     nodes[row] = child
                     descending[kept] = row
                     kept = np.uint32(kept + (feature[child] != LEAF))
-                count = kept
+                count = int(kept)
             for row in range(len(some)):
                 totals[first + row] += value[nodes[row]]
 
