@@ -88,9 +88,12 @@ def take_files(workspace: Workspace, work: Work, typed: Typed) -> str:
     settings = earlier[0] if earlier else {}
     uploads = [workspace.upload(ticket) for ticket in typed["uploads"].split()]
     fit["data"][table] = [settings | {"file": work.take_upload(upload)} for upload in uploads]
-    if earlier and work.title == Path(earlier[0]["file"]).name:
+    if settings.get("file") == EXAMPLE:
+        # Invented rows are kept unasked, but the user's own must not be.
+        work.title, work.keep_uploads = uploads[0].name, False
+    elif earlier and work.title == Path(settings["file"]).name:
         work.title = uploads[0].name
-        work.save()
+    work.save()
     # An answer about certain rows does not hold for another file's.
     fit["data"].pop("suspect_rows", None)
     work.write(FIT, fit)

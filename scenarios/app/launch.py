@@ -64,7 +64,11 @@ def serve(folder: Path | None = None, port: int = 0, no_browser: bool = False) -
     address = f"http://{HOST}:{port}/{token}/"
     workspace = Workspace(folder)
     app = web_app(workspace, token, port)
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
+    # On loopback, compressing a screen takes longer than sending it.
+    config = uvicorn.Config(
+        app, log_level="warning", timeout_graceful_shutdown=1, ws_per_message_deflate=False
+    )
+    server = uvicorn.Server(config)
     # The server stops in good order on these, and then raises them again. A closed terminal counts too.
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
         if hasattr(signal, name):

@@ -12,6 +12,8 @@ from scenarios.planning.measures import MEASURES
 from sim.core.keys import join_key, leaves, split_key, with_changes
 
 EVERY = "*"
+BACKLOG = "backlog.CLASS"
+"""A waiting list's backlog is keyed by the class that its form chooses."""
 Names = Callable[["PlannedHospital"], list[str]]
 
 
@@ -94,7 +96,9 @@ class PlanForm:
         values = {each.name: each.parse(typed.get(each.name, "")) for each in self.fields(hospital)}
         if "" in self.labels:
             return values["value"]
-        return with_changes({}, {name: value for name, value in values.items() if value is not None})
+        backlog = join_key(["backlog", typed.get("classes", "")])
+        given = {name.replace(BACKLOG, backlog): value for name, value in values.items() if value is not None}
+        return with_changes({}, given)
 
 
 def _with_choices(each: Field, hospital: PlannedHospital) -> Field:
@@ -211,7 +215,13 @@ PARTS = {
     "list": PlanForm(
         "Add a waiting list",
         "waiting_lists.{}",
-        {"classes": "Patients", "slots": "Slots a week", "removals": "Share removed in a week"},
+        {
+            "classes": "Patients",
+            "slots": "Slots a week",
+            "removals": "Share removed in a week",
+            f"{BACKLOG}.people": "People waiting today",
+            f"{BACKLOG}.waited.exponential.mean": "Their mean wait so far (days)",
+        },
         "Name",
         required=("classes", "slots"),
     ),
@@ -235,7 +245,7 @@ def described(value: Any, form: PlanForm | None = None) -> str:
     labels = form.labels if form else {}
     parts = []
     for path, leaf in leaves(value):
-        name = ".".join(path)
+        name = ".".join((BACKLOG, *path[2:]) if path[0] == "backlog" else path)
         parts.append(f"{labels.get(name, path[-1]).lower()} {as_text(leaf)}")
     return ", ".join(parts)
 

@@ -172,6 +172,7 @@ def plotly_figure(chart: Chart) -> Spec:
         "shapes": [shape for mark in chart.marks for shape in _shapes(mark, chart)],
         "barmode": "overlay",
         "hovermode": "closest",
+        "hoverlabel": {"bgcolor": "white", "align": "left", "font": {"color": colour_code(INK)}},
         "showlegend": any(mark.label for mark in chart.marks),
         "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
         "font": {"family": "system-ui, sans-serif", "size": 12, "color": colour_code(INK)},

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from scenarios import running
 from scenarios.app.plotting import interactive_chart
 from scenarios.app.work import UPLOADS, digest_of
@@ -56,11 +54,7 @@ def read_previews(
 
 def write_example(context: Context, file: str) -> None:
     """An invented hospital's extract, with dates as a real one has."""
-    scenario: Any = load(EXAMPLE_PRESET)
-    visits = running.simulate(scenario)["visits"]
-    for column in ("admission", "discharge", "ready"):
-        moments = pd.Timestamp(scenario.model.start) + pd.to_timedelta(visits[column], unit="D")
-        visits[column] = moments.dt.strftime("%Y-%m-%d %H:%M")
+    visits = running.simulate(EXAMPLE_PRESET, dates=True)["visits"]
     (context.folder / UPLOADS).mkdir(exist_ok=True)
     write_csv(visits, context.folder / file)
 

@@ -48,6 +48,8 @@ def serve(pipe: Any) -> None:
     """Do each job that comes down the pipe, and send back its progress and how it ended."""
     # Ctrl-C is for the app, which then stops this process.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Once this process is killed, loky's tracker frees what it held, which is nothing to warn a user of.
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     jobs: queue.Queue[Any] = queue.Queue()
     threading.Thread(target=_listen, args=(pipe, jobs), daemon=True).start()
     from scenarios.app import tasks

@@ -2,6 +2,7 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -192,6 +193,7 @@ def test_a_pathway_by_keyboard_and_a_cancelled_run(app, page):
     multiplier.fill("+10%")
     press(page, "Run the plan")
     wait_for_results(page)
+    expect(page.get_by_role("heading", level=1)).to_be_focused()
     plan = tomllib.loads((work_folder(app, page) / "plan.toml").read_text("utf-8"))
     assert list(plan["what_if"].values()) == [{"arrivals.patients.scale": 1.1}]
     expect(page.locator(".answer")).to_contain_text("Demand (patients)")
@@ -207,6 +209,55 @@ def test_a_pathway_by_keyboard_and_a_cancelled_run(app, page):
     expect(page.locator(".running")).to_have_count(0)
     page.get_by_role("link", name="Results").click()
     assert download(page, "Download the report").read_bytes() == report
+
+
+def test_the_invented_hospital_is_read_without_a_question(page, tmp_path):
+    press(page, "Try an invented hospital")
+    expect(page.locator(".preview, .question")).to_contain_text("admission")
+    press(page, "Build the twin")
+    expect(page.locator("#progress-part:has-text('Fitting the hospital'), .question")).to_be_visible()
+    expect(page.get_by_role("alert")).to_have_count(0)
+    press(page, "Cancel")
+    expect(page.locator(".running")).to_have_count(0)
+
+    # Real rows that take the place of the invented ones are not kept unasked.
+    page.get_by_role("link", name="Your extract").click()
+    page.get_by_label("Drop the new file").set_input_files(extract(tmp_path / "real.csv", days=20))
+    expect(page.get_by_role("cell", name="ZZ00000")).to_be_visible()
+    expect(page.get_by_label("Keep a copy")).not_to_be_checked()
+
+
+def test_each_form_of_a_pathway_writes_its_keys(app, page):
+    def fill(form, texts):
+        for label, text in texts.items():
+            page.locator(form).get_by_label(label, exact=True).fill(text)
+        page.locator(form).get_by_label(label, exact=True).press("Enter")
+
+    press(page, "Describe a pathway yourself")
+    stay = {"Mean stay (days)": "4", "Spread of stays (SD, days)": "3"}
+    fill("#first", {"Name of the ward": "Surgery", "Arrivals a day": "4", "Beds": "20", **stay})
+    page.locator("summary", has_text="Add a waiting list").click()
+    backlog = {"People waiting today": "300", "Their mean wait so far (days)": "90"}
+    fill("#add-list", {"Name": "Hips", "Slots a week": "29", **backlog})
+    forms = {
+        "slots": {"Slots a week": "32"},
+        "beds": {"Beds": "22"},
+        "calendar": {"From": "2040-12-01", "Until": "2041-03-01", "Extra beds": "4"},
+        "escalation": {"Beds that open": "3", "Open at an occupancy of": "95%"},
+    }
+    for name, texts in forms.items():
+        page.locator(f"label:has([value=what-if-{name}])").click()
+        fill(f"#what-if-{name}", texts | {"Name (optional)": "Winter"})
+        expect(page.locator(f"#what-if-{name}").get_by_label("Name (optional)")).to_have_value("")
+    plan = tomllib.loads((work_folder(app, page) / "plan.toml").read_text("utf-8"))
+    waiting = {"people": 300, "waited": {"exponential": {"mean": 90}}}
+    assert plan["waiting_lists"]["Hips"]["backlog"] == {"patients": waiting}
+    assert plan["what_if"]["Winter"] == {
+        "waiting_lists.Hips.slots": 32,
+        "wards.Surgery.beds": 22,
+        "wards.Surgery.calendar": [{"extra": 4, "from": date(2040, 12, 1), "until": date(2041, 3, 1)}],
+        "wards.Surgery.escalation": [{"beds": 3, "open_when": {"occupancy": 0.95}}],
+    }
 
 
 def test_an_uploaded_scenario_cannot_read_outside_its_folder(page, tmp_path):

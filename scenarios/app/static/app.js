@@ -128,9 +128,11 @@ function restore() {
     scrollTo(0, 0);
     document.querySelector("h1")?.focus();
     document.title = `${document.querySelector("h1")?.textContent ?? ""} – Truthbed`;
-  } else if (byId(shown.focus)) {
-    byId(shown.focus).focus({ preventScroll: true });
-    if (shown.caret) byId(shown.focus).setSelectionRange(...shown.caret);
+  } else {
+    // What had the focus may be gone, and the keyboard would then start again from the top of the page.
+    const same = shown.focus && document.querySelector(shown.focus);
+    (same || document.querySelector("h1"))?.focus({ preventScroll: true });
+    if (same && shown.caret) same.setSelectionRange(...shown.caret);
   }
   if (shown.failed) {
     fault?.scrollIntoView({ block: "nearest" });
@@ -203,7 +205,8 @@ function show(html) {
   // A panel's own toggle event may not have come yet.
   document.querySelectorAll("main details[id]").forEach((panel) => remember(panel, panel.open));
   const active = document.activeElement;
-  shown.focus = active?.id;
+  const attribute = ["id", "href"].find((name) => active?.hasAttribute(name));
+  shown.focus = attribute && `[${attribute}="${CSS.escape(active.getAttribute(attribute))}"]`;
   shown.caret = active?.type === "text" ? [active.selectionStart, active.selectionEnd] : null;
   document.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
   byId("screen").innerHTML = html;
