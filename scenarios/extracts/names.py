@@ -9,13 +9,13 @@ def _with_units(*names: str) -> tuple[str, ...]:
 
 
 ALIASES = {
-    "admission": ("admission date", "date of admission", "admit date", "admitted", "ward start"),
+    "admission": ("admission date", "date of admission", "admit date", "admitted", "date in", "ward start"),
     "birth": ("birth date", "date of birth", "dob", "birth datetime"),
     "censored": ("still in", "still in hospital", "unfinished"),
     "class": ("admission method", "admission type", "patient class", "type"),
     "death": ("death date", "date of death", "dod"),
     "destination": ("discharge destination",),
-    "discharge": ("discharge date", "date of discharge", "discharged", "ward end"),
+    "discharge": ("discharge date", "date of discharge", "discharged", "date out", "ward end"),
     "episode": ("episode number", "episode no", "episode order", "epiorder"),
     "id": (
         *("patient id", "person id", "patient", "subject id", "member id"),

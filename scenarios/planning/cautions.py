@@ -28,7 +28,7 @@ def _of_the_network(findings: Findings) -> Iterator[str]:
     for name, waiting_list in findings.questions.waiting_lists.items():
         if not (waiting_list.backlog or findings.questions.census):
             yield (
-                f"The list '{name}' has no `backlog`, so it starts empty with the warm-up. If its referrals "
+                f"The list '{name}' has no backlog, so it starts empty with the warm-up. If its referrals "
                 "exceed its slots, its size and its waits depend on the length of that warm-up."
             )
 

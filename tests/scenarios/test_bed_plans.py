@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import re
 
 import numpy as np
 import openpyxl
@@ -338,6 +339,12 @@ def test_one_slot_fewer_is_shown_to_miss_the_goal_even_where_only_fresh_numbers_
         blocks = [block for section in search(goal, seed).sections for block in section.blocks]
         table = next(block.table for block in blocks if "With one fewer" in getattr(block, "table", ()))
         assert float(table["With one fewer"].iloc[0].rstrip("%")) < round(100 * goal, 1)
+
+
+def test_a_what_if_that_changes_a_list_is_told_by_that_list():
+    outcome = waiting_list(30, what_if={"more": {"waiting_lists.surgery.slots": 61.15}})
+    told = re.search(r"With 'more', the list for surgery ends at (\d+) patients", outcome.answer)
+    assert int(told[1]) == pytest.approx(390, abs=40)
 
 
 def test_elective_recovery_runs_and_escalating_early_cancels_fewer():

@@ -188,6 +188,16 @@ def _searches_in_what_ifs(words: Wording) -> Iterator[str]:
             yield prose("needs_in_what_if", name=name, wards=wards, slots=slots)
 
 
+def _list_that_changes(result: Result, base: Result) -> str | None:
+    """The first waiting list whose size at the end clearly differs from today's."""
+    changes = result.changes(base)
+    for name in base.run.plan.network.waiting_lists:
+        change = changes.get(Key(name, None, "list_size"))
+        if change and (change.low > 0 or change.high < 0):
+            return name
+    return None
+
+
 def _first_what_if(words: Wording, wards: list[str]) -> Iterator[str]:
     findings, base = words.findings, words.findings.base
     if not findings.questions.what_if:
@@ -203,7 +213,13 @@ def _first_what_if(words: Wording, wards: list[str]) -> Iterator[str]:
             words.label(key.measure): words.value(changes[key].estimate, key.measure, "+") for key in keys
         }
         yield prose("effects_on_cohort", name=name, days=result.run.plan.days, effects=effects)
-    elif not (findings.searches or findings.slot_searches) and result.has(ward, measure):
+    elif findings.searches or findings.slot_searches:
+        return
+    elif waiting_list := _list_that_changes(result, base):
+        shares = [words.estimate(each, waiting_list, "p_within_standard") for each in (result, base)]
+        sizes = [words.estimate(each, waiting_list, "list_size") for each in (result, base)]
+        yield prose("effect_on_list", name=name, waiting_list=waiting_list, shares=shares, sizes=sizes)
+    elif result.has(ward, measure):
         figure = None if ward in result.unsettled else words.estimate(result, ward, measure)
         today = None if ward in base.unsettled else words.estimate(base, ward, measure)
         yield prose("effect_on_ward", name=name, ward=ward, measure=measure, figure=figure, today=today)

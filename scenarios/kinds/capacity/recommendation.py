@@ -148,7 +148,7 @@ def trade_offs(words: Wording, tried: pd.DataFrame) -> Iterator[Block]:
                 words.label(row.measure): words.reading(advice.curve[row.beds]),
                 **words.interval_columns(row),
                 "Exact": words.value(row.exact, row.measure) if row.exact >= 0 else "",
-                "Beds in use": words.value(row.occupancy, "occupancy"),
+                "Beds in use": words.value(row.occupancy, "occupancy") if row.occupancy >= 0 else "",
                 "Cost": words.value(row.cost, "cost") if row.cost >= 0 else "",
                 "Meets the goal": row.meets_goal,
             }
