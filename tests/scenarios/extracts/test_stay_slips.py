@@ -231,7 +231,7 @@ def test_the_remedy_for_an_unread_end_reads_it(stays, refusal, column):
         ("Status", "Left", "Still in hospital", slice(-3, None)),
         ("Status", "Left", "Still in hospital", slice(61_000, 61_100)),
         ("Spell state", "Closed", "Open", slice(-2000, None)),
-        ("Date out", "2024-05-14", None, slice(-2000, None)),
+        ("Left on", "2024-05-14", None, slice(-2000, None)),
         ("unit", "days", "hours", slice(40_000, 45_000)),
     ],
 )
