@@ -13,6 +13,7 @@ from scenarios.execution.progress import Cancelled
 from sim.core.confinement import confined_to
 
 CANCEL = "cancel"
+NICENESS = 15
 
 
 def _listen(pipe: Any, jobs: "queue.Queue[Any]") -> None:
@@ -48,6 +49,9 @@ def serve(pipe: Any) -> None:
     """Do each job that comes down the pipe, and send back its progress and how it ended."""
     # Ctrl-C is for the app, which then stops this process.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A run takes every core, and should give way to the page and the browser.
+    if hasattr(os, "nice"):
+        os.nice(NICENESS)
     # Once this process is killed, loky's tracker frees what it held, which is nothing to warn a user of.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     jobs: queue.Queue[Any] = queue.Queue()

@@ -211,6 +211,8 @@ function show(html) {
   document.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
   byId("screen").innerHTML = html;
   restore();
+  // Parsing the library holds up the page for a moment, which is best spent while the user waits anyway.
+  if (document.querySelector(".running")) loadPlotly();
 }
 
 Shiny.addCustomMessageHandler("screen", ({ html }) => show(html));
