@@ -191,10 +191,13 @@ def test_a_pathway_by_keyboard_and_a_cancelled_run(app, page):
     expect(page.get_by_role("alert")).to_contain_text("more, or less?")
     expect(multiplier).to_be_focused()
     multiplier.fill("+10%")
+    # So are beds that were typed as the screen was drawn afresh, and so raised no change event.
+    page.get_by_label("Beds, Acute").evaluate("input => { input.value = '23'; }")
     press(page, "Run the plan")
     wait_for_results(page)
     expect(page.get_by_role("heading", level=1)).to_be_focused()
     plan = tomllib.loads((work_folder(app, page) / "plan.toml").read_text("utf-8"))
+    assert plan["wards"]["Acute"]["beds"] == 23
     assert list(plan["what_if"].values()) == [{"arrivals.patients.scale": 1.1}]
     expect(page.locator(".answer")).to_contain_text("Demand (patients)")
     report = (work_folder(app, page) / "plan/report.html").read_bytes()
@@ -204,7 +207,7 @@ def test_a_pathway_by_keyboard_and_a_cancelled_run(app, page):
     press(page, "Run the plan")
     expect(page.locator("#progress-part")).to_contain_text("of 1,000,000")
     page.get_by_role("link", name="Change beds and what-ifs").click()
-    expect(page.get_by_label("Beds, Acute")).to_have_value("22")
+    expect(page.get_by_label("Beds, Acute")).to_have_value("23")
     press(page, "Cancel")
     expect(page.locator(".running")).to_have_count(0)
     page.get_by_role("link", name="Results").click()

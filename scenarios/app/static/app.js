@@ -31,12 +31,13 @@ function send(form, more = {}) {
   Shiny.setInputValue("action", { action, work, form: form.id, typed: { ...typed, ...more } }, { priority: "event" });
 }
 
-// A what-if or a goal that is typed in but not yet added is meant to be part of the run.
+// A what-if or a goal that is typed in but not yet added is meant to be part of the run. So is a field that was
+// drawn afresh while it was being typed in, which then reports no change when it is left.
 let runOnceAdded = null;
 
 function addThenRun() {
   const isTyped = (input) => input.checkVisibility() && input.value !== input.defaultValue;
-  const forms = [...document.querySelectorAll("form.adds")];
+  const forms = [...document.querySelectorAll("form[data-autosave], form.adds")];
   runOnceAdded = forms.find((form) => [...form.querySelectorAll("input")].some(isTyped))?.id;
   send(byId(runOnceAdded ?? "run"));
 }
