@@ -95,6 +95,9 @@ class Screen:
             )
         self.stack.doubt(f"Kept as asked, although {problem}")
 
+    def _warn(self, rows: Array, problem: str) -> None:
+        self.stack.doubt(f"Check {self._place(rows)}, on which the answer leans: {problem}")
+
     def _outliers(self, rows: Array, weights: Array, name: str, what: str, chance: float = 0) -> None:
         """Stop at, or warn of, rows that stand out and move the mean of `weights`."""
         if not rows.any() or _change_in_mean(weights, rows) <= MATERIAL:
@@ -103,7 +106,7 @@ class Screen:
         if chance < STOP_CHANCE:
             self.suspect(rows, name, problem)
         else:
-            self.stack.doubt(f"Check {self._place(rows)}, on which the answer leans: {problem}")
+            self._warn(rows, problem)
 
     def _placeholder(self, values: Array, code: float, weights: Array, name: str) -> None:
         what = f"is {code:.10g}, which looks like a code for an unknown value"
@@ -167,7 +170,7 @@ class Screen:
         if share > MANY_REPEATS:
             self.suspect(rows, name, problem)
         elif share > MATERIAL:
-            self.stack.doubt(f"Check {self._place(rows)}, on which the answer leans: {problem}")
+            self._warn(rows, problem)
 
     def measures(self, values: Array, name: str, *, heavy_tail: bool = True, tail: bool = True) -> None:
         """Screen a covariate or marker, on whose spread the answer rests. `tail` seeks wild values too."""
